@@ -1,0 +1,38 @@
+"""Point at a subject in a photo, and its shadow goes while every other shadow stays."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# These libraries call home unless told otherwise, some of them on import.
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+from pacsrnet.errors import InputError
+
+if TYPE_CHECKING:
+    from pacsrnet.inference.remover import Result, ShadowRemover
+    from pacsrnet.prompts.kinds import AllShadows, Dot, Line, ShadowDot, ShadowMask, SubjectMask
+
+__all__ = [
+    "AllShadows",
+    "Dot",
+    "InputError",
+    "Line",
+    "Result",
+    "ShadowDot",
+    "ShadowMask",
+    "ShadowRemover",
+    "SubjectMask",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `pacsrnet --help` does not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'pacsrnet' has no attribute {name!r}")
+    module = "inference.remover" if name in ("Result", "ShadowRemover") else "prompts.kinds"
+    return getattr(import_module(f"pacsrnet.{module}"), name)

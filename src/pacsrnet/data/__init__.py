@@ -1,0 +1,1 @@
+"""Samples, from folders or rendered, and their augmentation."""

@@ -1,0 +1,1 @@
+"""The built-in scenes: rendered subjects whose shadows can be removed one at a time."""

@@ -1,0 +1,1 @@
+"""The scoring protocol, the evaluator, tables and figures."""

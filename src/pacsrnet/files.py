@@ -1,0 +1,65 @@
+"""Writing files whole or not at all, and listing them without the litter that archives bring."""
+
+import json
+import os
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pacsrnet.errors import InputError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` if the block succeeds, and is deleted if not."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{path} is not a file that pacsrnet wrote.")
+    return value
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a folder holds, sorted, without hidden files and `__MACOSX`."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+
+
+def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    return [path for path in entries(folder) if path.suffix.lower() in suffixes]
+
+
+def require_new_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or entries(folder)):
+        raise InputError(f"{folder} already holds files, and nothing is overwritten. Name a new or empty folder.")

@@ -1,0 +1,1 @@
+"""Applying weights to photos."""

@@ -1,0 +1,1 @@
+"""Starting many runs: the ablation grid and SLURM."""

@@ -1,0 +1,80 @@
+"""Layers that both modules use. Feature maps are B x C x H x W, stored channels-last."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+def linear(inputs: int, outputs: int) -> nn.Conv2d:
+    """A per-pixel linear layer. On CPUs, oneDNN's 1x1 convolution is about twice as fast as `nn.Linear`."""
+    return nn.Conv2d(inputs, outputs, 1)
+
+
+def stem(inputs: int, outputs: int, stride: int) -> nn.Conv2d:
+    """Embeds each stride x stride patch, with a margin of one pixel."""
+    return nn.Conv2d(inputs, outputs, stride + 2, stride, padding=1, padding_mode="replicate")
+
+
+def log_light(image: Tensor) -> Tensor:
+    """The picture in log space, where a shadow is a constant step whatever it falls on."""
+    return torch.log(image + 0.03)
+
+
+def picture_features(image: Tensor) -> Tensor:
+    """Six channels: the centred picture, and its log relative to the picture's mean."""
+    light = log_light(image)
+    return torch.cat([2 * image - 1, 2 * (light - light.mean(dim=(2, 3), keepdim=True))], dim=1)
+
+
+class PixelNorm(nn.LayerNorm):
+    """Layer normalisation of each pixel's channels. It depends on neither the batch nor the picture's size."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class Stage(nn.ModuleList):
+    """Blocks in a row. With `recompute` set, their activations are recomputed in the backward pass, not kept."""
+
+    recompute = False
+
+    def forward(self, features: Tensor, *context: Tensor) -> Tensor:
+        for block in self:
+            if self.recompute and torch.is_grad_enabled():
+                features = checkpoint(block, features, *context, use_reentrant=False)
+            else:
+                features = block(features, *context)
+        return features
+
+
+class UNet(nn.Module):
+    """An encoder-decoder with skip connections. `block(scale)` makes one block; the coarsest stage stands once."""
+
+    def __init__(self, widths: Sequence[int], depths: Sequence[int], block: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+        self.encoder = nn.ModuleList(Stage(block(scale) for _ in range(n)) for scale, n in enumerate(depths))
+        self.decoder = nn.ModuleList(Stage(block(scale) for _ in range(n)) for scale, n in enumerate(depths[:-1]))
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 3, 2, padding=1) for fine, coarse in pairwise(widths))
+        self.up = nn.ModuleList(linear(coarse, fine) for fine, coarse in pairwise(widths))
+        self.merge = nn.ModuleList(nn.Conv2d(fine, fine, 3, padding=1) for fine in widths[:-1])
+
+    def forward(self, features: Tensor, *context: Tensor, guidance: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Returns the decoder's features at each scale, from the finest. `guidance` is added at each encoder scale."""
+        skips = []
+        for scale, stage in enumerate(self.encoder):
+            if scale:
+                features = self.down[scale - 1](features)
+            if guidance:
+                features = features + guidance[scale]
+            features = stage(features, *context)
+            skips.append(features)
+
+        decoded = [features]
+        for scale in reversed(range(len(self.decoder))):
+            joined = skips[scale] + nn.functional.interpolate(self.up[scale](features), scale_factor=2.0)
+            features = self.decoder[scale](joined + self.merge[scale](nn.functional.silu(joined)), *context)
+            decoded.insert(0, features)
+        return decoded

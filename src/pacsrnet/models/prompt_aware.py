@@ -1,0 +1,30 @@
+"""The prompt-aware module (section 3.2): which shadow does the prompt mean?"""
+
+import torch
+from torch import Tensor, nn
+
+from pacsrnet.models.config import ModelConfig
+from pacsrnet.models.layers import UNet, picture_features, stem
+from pacsrnet.models.sfi import SFIBlock
+from pacsrnet.prompts.encode import CHANNELS
+
+MAPS = 3
+"""The prompted shadow; then every shadow and the prompted subject, which only the auxiliary loss reads."""
+
+
+class PromptAwareModule(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        widths = config.prompt_widths
+        self.stride = config.stride
+        self.stem = stem(6 + CHANNELS, widths[0], config.stride)
+        self.body = UNet(widths, config.prompt_depths, lambda scale: SFIBlock(widths[scale], config.sfi))
+        self.head = nn.Conv2d(widths[0], MAPS * config.stride**2, 3, padding=1)
+        assert self.head.bias is not None
+        nn.init.constant_(self.head.bias, -3.0)  # Most pixels are not shadow.
+
+    def forward(self, image: Tensor, prompt: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Returns float32 logits (B x MAPS x H x W) and the features at each scale, from the finest."""
+        inputs = torch.cat([picture_features(image), prompt], dim=1).contiguous(memory_format=torch.channels_last)
+        features = self.body(self.stem(inputs))
+        return nn.functional.pixel_shuffle(self.head(features[0]).contiguous(), self.stride).float(), features

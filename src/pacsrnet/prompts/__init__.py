@@ -1,0 +1,1 @@
+"""What a user points at, and how the network sees it."""

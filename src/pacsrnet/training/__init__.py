@@ -1,0 +1,1 @@
+"""Lightning's side: the module, the data module, callbacks and the run folder."""
