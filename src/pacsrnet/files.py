@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -25,9 +26,13 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: object) -> None:
@@ -63,3 +68,17 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
 def require_new_folder(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or entries(folder)):
         raise InputError(f"{folder} already holds files, and nothing is overwritten. Name a new or empty folder.")
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose content moves into `folder`, which must be new or empty, if the block succeeds."""
+    require_new_folder(folder)
+    scratch = folder / f".partial-{uuid.uuid4().hex[:12]}"
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        for path in entries(scratch):
+            path.rename(folder / path.name)
+    finally:
+        shutil.rmtree(scratch)

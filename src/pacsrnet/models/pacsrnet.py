@@ -38,6 +38,17 @@ class PACSRNet(nn.Module):
             if isinstance(module, Stage):
                 module.recompute = True
 
+    def _pad(self, maps: Tensor) -> Tensor:
+        multiple = self.config.stride * 2 ** (len(self.config.heads) - 1)
+        margins = (0, -maps.shape[3] % multiple, 0, -maps.shape[2] % multiple)
+        return F.pad(maps, margins, mode="replicate") if any(margins) else maps
+
+    def find(self, image: Tensor, prompt: Tensor) -> Tensor:
+        """Run the prompt-aware module alone. Returns its maps as probabilities, B x 3 x H x W."""
+        assert self.prompt_aware is not None
+        logits, _ = self.prompt_aware(self._pad(image), self._pad(prompt))
+        return logits[:, :, : image.shape[2], : image.shape[3]].sigmoid()
+
     def forward(
         self,
         image: Tensor,
@@ -56,17 +67,11 @@ class PACSRNet(nn.Module):
             seeds: B integers below 2**31 that choose each sample's shuffles. Inference leaves them fixed.
         """
         batch, _, height, width = image.shape
-        multiple = self.config.stride * 2 ** (len(self.config.heads) - 1)
-        margins = (0, -width % multiple, 0, -height % multiple)
-
-        def pad(maps: Tensor) -> Tensor:
-            return F.pad(maps, margins, mode="replicate") if any(margins) else maps
-
-        image = pad(image)
-        mask = None if true_mask is None else pad(true_mask)
+        image = self._pad(image)
+        mask = None if true_mask is None else self._pad(true_mask)
         logits, features = None, []
         if self.prompt_aware is not None:
-            logits, features = self.prompt_aware(image, pad(prompt))
+            logits, features = self.prompt_aware(image, self._pad(prompt))
             if mask is None:
                 mask = logits[:, :1].sigmoid()
             elif use_true_mask is not None:

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from pacsrnet.errors import InputError, check_format
-from pacsrnet.files import atomic
+from pacsrnet.files import write_bytes
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
 
@@ -45,8 +45,7 @@ class Weights:
             "usage": asdict(self.usage),
             "origin": self.origin,
         }
-        with atomic(path) as scratch:
-            scratch.write_bytes(save(tensors, {"pacsrnet": json.dumps(header)}))
+        write_bytes(path, save(tensors, {"pacsrnet": json.dumps(header)}))
 
 
 def weights_file(source: str | Path | None) -> Path:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from pacsrnet.prompts.kinds import Dot, Line, Prompt, ShadowDot, SubjectMask
+from pacsrnet.prompts.kinds import Dot, Line, Prompt, ShadowDot, ShadowMask, SubjectMask
 
 
 def largest_part(mask: np.ndarray) -> np.ndarray:
@@ -73,6 +73,8 @@ def hand_prompt(kind: str, mask: np.ndarray, rng: np.random.Generator) -> Prompt
     """A training prompt: a dot anywhere on the mask, a short shaky stroke, or a rough mask."""
     if kind == "subject":
         return SubjectMask(_roughen(mask, rng))
+    if kind == "rough_shadow":
+        return ShadowMask(_seen_from_afar(mask, rng))
     if kind == "line":
         path = deepest_path(mask)
         length = max(1, round(len(path) * min(1.0, rng.uniform(0.3, 1.4))))
@@ -90,4 +92,12 @@ def _roughen(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return mask
     blurred = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), rng.uniform(0.004, 0.012) * max(mask.shape))
     rough = blurred > rng.uniform(0.2, 0.65)
+    return rough if rough.any() else mask
+
+
+def _seen_from_afar(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A mask as a first pass at lower resolution finds it: rounded, with its border a little off here and there."""
+    size, blur = mask.shape[::-1], rng.uniform(0.7, 3)
+    level = cv2.resize(rng.normal(0.42, 0.16, (8, 8)).astype(np.float32), size, interpolation=cv2.INTER_CUBIC)
+    rough = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), blur) > level.clip(0.08, 0.85)
     return rough if rough.any() else mask

@@ -63,5 +63,6 @@ SUBJECT_KINDS = ("dot", "line", "subject")
 """The paper's three prompts."""
 SHADOW_KINDS = ("shadow_dot", "all_shadows")
 """The prompts that need no subject."""
-TRAINABLE_KINDS = (*SUBJECT_KINDS, *SHADOW_KINDS, "several")
-"""What a recipe may name. `several` is more than one prompt in one pass. All weights take a `ShadowMask`."""
+TRAINABLE_KINDS = (*SUBJECT_KINDS, *SHADOW_KINDS, "several", "rough_shadow")
+"""What a recipe may name. `several` is more than one prompt in one pass. `rough_shadow` is an inexact shadow mask to
+correct, which lets `ShadowRemover` take a second, closer look. All weights take an exact `ShadowMask`."""

@@ -1,0 +1,59 @@
+"""Augmentation, applied alike to the photo, the target and the masks."""
+
+from dataclasses import replace
+from typing import Any
+
+import albumentations as A
+import cv2
+import numpy as np
+
+from pacsrnet.data.sample import Sample
+
+
+def _pipeline(*transforms: Any) -> A.Compose:
+    return A.Compose(list(transforms), additional_targets={"target": "image"}, strict=True)
+
+
+class Augmentation:
+    """Makes size x size training samples.
+
+    A crop can cut off a subject, so samples with subjects are resized whole and only mirrored. The others are
+    cropped and turned freely. Colour changes are fixed curves: one that depended on the picture's own mean, as
+    `ColorJitter` does, would treat the photo and the target differently.
+    """
+
+    def __init__(self, size: int, camera: float) -> None:
+        """`camera` is the chance of each of blur or sharpening, sensor noise and JPEG."""
+        linear = {"interpolation": cv2.INTER_LINEAR, "area_for_downscale": "image_mask"}
+        masks = {"mask_interpolation": cv2.INTER_LINEAR}
+        colour = [
+            A.RandomGamma(gamma_limit=(75, 135), p=0.4),
+            A.MultiplicativeNoise(multiplier=(0.9, 1.1), per_channel=True, p=0.3),
+        ]
+        if camera:
+            focus = [A.GaussianBlur(sigma_limit=(0.3, 0.9), blur_limit=(5, 5)), A.Sharpen(alpha=(0.05, 0.3), method="gaussian")]
+            colour += [
+                A.OneOf(focus, p=camera),
+                A.GaussNoise(std_range=(0.004, 0.025), p=camera),
+                A.ImageCompression(quality_range=(55, 95), p=camera),
+            ]
+        self.whole = _pipeline(A.Resize(size, size, **linear, **masks), A.HorizontalFlip(), *colour)
+        crop = A.RandomResizedCrop((size, size), scale=(0.12, 1.0), ratio=(0.75, 1.33), **linear, **masks)
+        self.cropped = _pipeline(crop, A.SquareSymmetry(), *colour[:2])
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        pipeline = self.whole if sample.subjects else self.cropped
+        pipeline.set_random_seed(int(rng.integers(2**31)))  # Otherwise it repeats itself across workers and epochs.
+        others = np.zeros_like(sample.shadow) if sample.other_shadows is None else sample.other_shadows
+        stacked = cv2.merge([mask.view(np.uint8) * 255 for mask in (sample.shadow, others, *sample.subjects)])
+        out = pipeline(image=sample.image, target=sample.target, mask=stacked)
+        shadow, others, *subjects = cv2.split(out["mask"])
+        return replace(
+            sample,
+            image=out["image"],
+            target=out["target"],
+            shadow=shadow >= 128,
+            # A subject too small to survive the resize keeps its strongest pixels, so that it can be prompted.
+            subjects=tuple(subject >= min(128, subject.max()) for subject in subjects),
+            other_shadows=None if sample.other_shadows is None else others >= 128,
+        )

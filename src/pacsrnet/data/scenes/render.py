@@ -1,0 +1,191 @@
+"""One scene: subjects on a ground before a backdrop, under one sun.
+
+The shadow of a convex part on a plane is the convex hull of its points' shadows, so everything is drawn as
+polygons, at twice the size, and averaged down. No draw of a random number depends on the size.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pacsrnet.data.scenes.camera import Camera, fill
+from pacsrnet.data.scenes.subjects import cuboid, ellipsoid, random_subject
+from pacsrnet.data.scenes.surfaces import noise, surface
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Layers from which the picture is composed with any of its shadows left out."""
+
+    lit: np.ndarray
+    """HxWx3: the picture with no cast shadow."""
+    shaded: np.ndarray
+    """HxWx3: the picture with all of the ground and backdrop in shadow."""
+    bodies: np.ndarray
+    """N x H x W booleans: what is seen of each subject."""
+    blocked: np.ndarray
+    """M x H x W uint8: how much sun each subject blocks. A row past N is cast from outside the picture."""
+    open_ground: np.ndarray
+    """HxW booleans: where no subject is in the way."""
+
+    def shade(self, casters: Sequence[int]) -> np.ndarray:
+        return self.blocked[list(casters)].max(axis=0, initial=0)
+
+    def picture(self, shade: np.ndarray) -> np.ndarray:
+        """Light adds up in linear space, so a half-blocked sun leaves more than half of the brightness."""
+        darkness = (shade.astype(np.float32) / 255) ** 1.25
+        return cv2.blendLinear(self.shaded, self.lit, darkness, 1 - darkness)
+
+    def mask(self, shade: np.ndarray) -> np.ndarray:
+        return (shade >= 112) & self.open_ground
+
+
+def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = ()) -> Scene:
+    camera, fine = Camera.random(rng), 2 * size
+    azimuth, length = rng.uniform(0, 2 * np.pi), 1 / np.tan(np.radians(rng.uniform(22, 65)))
+    light = np.array([length * np.cos(azimuth), -1, length * np.sin(azimuth)])  # Per unit of height lost.
+    near_wall = rng.random() < 0.25
+    wall_distance = rng.uniform(0.3, 1.1) if near_wall else 2 * 10 ** rng.random()
+    facing = rng.uniform(-1.0, 1.0) if near_wall else rng.normal(0, 0.15)
+    wall_normal = np.array([np.sin(facing), 0, np.cos(facing)])  # The wall is where point . normal = distance.
+    if near_wall and light @ wall_normal < 0 and rng.random() < 0.7:
+        light *= (-1, 1, -1)
+
+    background, on_wall = _background(rng, camera, wall_normal, wall_distance, photos, fine)
+    subjects = _place(rng, camera, light, wall_normal, wall_distance)
+    casters = [parts for parts, _ in subjects] + ([_outsider(rng, light)] if rng.random() < 0.25 else [])
+
+    softness, roughness = 0.002 * 9 ** (rng.random() ** 1.5), 0.006 * rng.random() ** 3
+    pixels = np.arange(size, dtype=np.float32)
+    bumps = [noise(rng, size) * np.float32(roughness * size) + grid for grid in (pixels, pixels[:, None])]
+    blocked = []
+    for parts in casters:
+        shadow = _silhouette(camera, parts - parts[..., 1:2] * -light, fine)
+        shadow[on_wall] = 0
+        if (towards := light @ wall_normal) > 0.05 and wall_distance < 4:
+            reach = np.maximum(wall_distance - parts @ wall_normal, 0)[..., None] / towards
+            shadow[on_wall] = _silhouette(camera, parts + reach * light, fine)[on_wall]
+        shadow = _soften(_shrink(shadow), camera.project(parts.mean(axis=(0, 1)) * (1, 0, 1)), softness)
+        blocked.append(cv2.remap(shadow, *bumps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+
+    foreground, labels = _draw_subjects(rng, camera, light, subjects, fine)
+    covers = np.stack([_shrink((labels == number + 1).view(np.uint8) * 255) for number in range(len(subjects))])
+    cover = covers.sum(axis=0, dtype=np.float32).clip(max=255) / 255
+    background, foreground = _shrink(background), _shrink(foreground)
+    shaded = _in_shadow(rng, background, cover)
+    behind = cv2.merge([1 - cover] * 3)
+    lit, shaded = (cv2.add(cv2.multiply(x, behind, dtype=cv2.CV_8U), foreground) for x in (background, shaded))
+    return Scene(lit, shaded, covers >= 128, np.stack(blocked), cover < 0.5)
+
+
+def _shrink(picture: np.ndarray) -> np.ndarray:
+    return cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+
+def _silhouette(camera: Camera, parts: np.ndarray, size: int) -> np.ndarray:
+    canvas = np.zeros((size, size), np.uint8)
+    for outline in camera.outlines(parts, size):
+        fill(canvas, outline, [255])
+    return canvas
+
+
+def _background(
+    rng: np.random.Generator, camera: Camera, normal: np.ndarray, distance: float, photos: Sequence[Path], size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ground and the wall behind it, and which pixels show the wall."""
+    turn, extent = rng.uniform(0, np.pi), 2.5 * 3 ** rng.random()
+    sides = extent * np.array([[np.cos(turn), 0, np.sin(turn)], [-np.sin(turn), 0, np.cos(turn)]])
+    picture = camera.plane(surface(rng, photos), np.vstack([sides, -rng.random(2) @ sides]), size)
+    along, extent = np.array([normal[2], 0, -normal[0]]), rng.uniform(2, 4) + 0.4 * distance
+    frame = np.array([extent * along, (0, -extent, 0), distance * normal + extent * rng.random() * along])
+    wall = camera.plane(surface(rng, photos, clutter=40), frame, size)
+
+    ends = np.array([distance * normal + step * along - camera.position for step in (-1, 1)]) @ camera.matrix.T
+    a, b, c = np.cross(*ends)  # The wall's foot, as a line in the picture.
+    pixels = (np.arange(size, dtype=np.float32) + 0.5) / size
+    on_wall = pixels[:, None] < (-(a * pixels + c) / b).astype(np.float32)
+    return cv2.copyTo(wall, on_wall.view(np.uint8), picture), on_wall
+
+
+def _place(
+    rng: np.random.Generator, camera: Camera, light: np.ndarray, wall_normal: np.ndarray, wall_distance: float
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Two to five subjects, the first on the origin. Some stand where their shadows will meet another's."""
+    subjects: list[tuple[np.ndarray, np.ndarray]] = []
+    taken: list[tuple[np.ndarray, float]] = []
+    for _ in range(rng.integers(2, 6)):
+        parts, colours = random_subject(rng)
+        radius = 0.7 * float(np.abs(parts[..., ::2]).max())
+        spots = rng.normal(0, (1.1, 0, 1.5), (40, 3)) if taken else np.zeros((1, 3))
+        close = rng.random() < 0.2
+        if taken and close:
+            spots[:8] = taken[-1][0] + 0.3 * spots[:8] + rng.uniform(-0.8, 0.8, (8, 1)) * light * (1, 0, 1)
+        free = (np.abs(camera.project(spots) - (0.5, 0.6)) < (0.45, 0.35)).all(axis=1) & (camera.depth(spots) > 1.8)
+        free &= spots @ wall_normal < wall_distance - radius / 2
+        for spot, other_radius in taken:
+            free &= np.linalg.norm(spots - spot, axis=1) > radius + other_radius
+            apart = np.abs(camera.project(spots) - camera.project(spot))
+            free &= close | (apart > (0.2, 0.33)).any(axis=1)  # Otherwise most would hide one another.
+        if free.any() or not taken:
+            taken.append((spots[free.argmax()], radius))
+            subjects.append((parts + taken[-1][0], colours))
+    return subjects
+
+
+def _outsider(rng: np.random.Generator, light: np.ndarray) -> np.ndarray:
+    """A roof or a tree that is out of the picture, placed so that its shadow is in it."""
+    angle = rng.uniform(0, 2 * np.pi)
+    centre = rng.uniform(0.9, 2) * np.array([np.cos(angle), 0, np.sin(angle)]) - 1.5 * light
+    if rng.random() < 0.5:
+        turn = np.array([[np.cos(angle), 0, np.sin(angle)], [0, 1, 0], [-np.sin(angle), 0, np.cos(angle)]])
+        return (cuboid((0, 0, 0), (0.03 * 25 ** rng.random(), 0.02, rng.uniform(0.5, 2))) @ turn + centre)[None]
+    return np.stack([ellipsoid(rng.normal(centre, 0.3), rng.uniform(0.04, 0.22, 3)) for _ in range(16)])
+
+
+def _soften(shadow: np.ndarray, foot: np.ndarray, softness: float) -> np.ndarray:
+    """The penumbra widens away from the subject's foot, and is thinner up the picture, where the ground recedes."""
+    size = len(shadow)
+    pixels = (np.arange(size, dtype=np.float32) + 0.5) / size
+    x, y = foot.astype(np.float32)
+    far = np.minimum(3.5 * np.sqrt((pixels - x) ** 2 + (pixels[:, None] - y) ** 2), 1)
+    sharp, soft = (cv2.GaussianBlur(shadow, (0, 0), s * size, sigmaY=0.6 * s * size) for s in (softness / 3, softness))
+    return cv2.blendLinear(soft, sharp, far, 1 - far)
+
+
+def _draw_subjects(
+    rng: np.random.Generator, camera: Camera, light: np.ndarray, subjects: list[tuple[np.ndarray, np.ndarray]], size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The subjects on black, and a map of their numbers from 1. Parts are drawn far to near, brighter sunwards."""
+    picture, labels = np.zeros((size, size, 3), np.uint8), np.zeros((size, size), np.uint8)
+    unlit = rng.uniform(0.35, 0.75)
+    for number in np.argsort([-camera.depth(parts.mean(axis=(0, 1))) for parts, _ in subjects]).tolist():
+        parts, colours = subjects[number]
+        sunward = np.exp(-12 * (parts @ light - (parts @ light).min(axis=1, keepdims=True)))[..., None]
+        sunward = (parts * sunward).sum(axis=1, keepdims=True) / sunward.sum(axis=1, keepdims=True)
+        layers = [camera.outlines(sunward + scale * (parts - sunward), size) for scale in (1, 0.8, 0.55)]
+        tones = (255 * colours[:, None] * np.linspace(unlit, 1, 3)[:, None]).tolist()
+        for part in np.argsort(-camera.depth(parts.mean(axis=1))).tolist():
+            fill(labels, layers[0][part], [number + 1])
+            for outlines, tone in zip(layers, tones[part], strict=True):
+                fill(picture, outlines[part], tone)
+    pattern = np.abs(1 + noise(rng, size) * np.float32(rng.uniform(0.03, 0.3)))
+    return cv2.multiply(picture, cv2.merge([pattern] * 3), dtype=cv2.CV_8U), labels
+
+
+def _in_shadow(rng: np.random.Generator, background: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """The background under tinted ambient light alone, which is weaker close to the subjects."""
+    size = len(background)
+    strength, blue = rng.uniform(0.16, 0.72), rng.normal(0.1, 0.11)
+    tint = np.exp((np.array([-1, -0.1, 1.2]) * blue + rng.normal(0, 0.025, 3)) * 1.7 * (1 - strength))
+    crowded = cv2.blur(cv2.blur(cover, (size // 12, size // 12)), (size // 12, size // 12))
+    drift = cv2.resize(rng.standard_normal((3, 3), np.float32), (size, size)) * np.float32(0.1 * rng.random())
+    ambient = (1 - np.float32(rng.uniform(0, 1.1)) * np.minimum(crowded, 0.6)) * (1 + drift)
+    # Haze and tone curves keep real shadows from being exactly a multiple of the lit colour.
+    flat = rng.uniform(-0.15, 0.35)
+    mean = np.array(cv2.mean(background)[:3])
+    gain = strength * tint
+    toned = cv2.transform(background, np.column_stack([np.diag(gain * (1 - flat)), gain * flat * mean]))
+    return cv2.min(cv2.multiply(toned, cv2.merge([ambient] * 3), dtype=cv2.CV_8U), background)

@@ -1,0 +1,182 @@
+"""Subjects as unions of convex parts. World axes: x right, y up, z away. A person is about 1 tall."""
+
+import colorsys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+POINTS = 48
+"""A part is the convex hull of this many points."""
+
+
+def _sphere(count: int) -> np.ndarray:
+    y = np.linspace(-1, 1, count)
+    angle = np.arange(count) * np.pi * (3 - 5**0.5)
+    return np.stack([np.sqrt(1 - y**2) * np.cos(angle), y, np.sqrt(1 - y**2) * np.sin(angle)], axis=1)
+
+
+_BALL, _COARSE_BALL = _sphere(POINTS), _sphere(POINTS // 2)
+_TURN = np.linspace(0, 2 * np.pi, POINTS // 2, endpoint=False)
+_RING = np.stack([np.cos(_TURN), 0 * _TURN, np.sin(_TURN)], axis=1)
+_CUBE = np.array(list(product((-1.0, 1.0), repeat=3)) * (POINTS // 8))
+
+
+def ellipsoid(centre: ArrayLike, radii: ArrayLike) -> np.ndarray:
+    return _BALL * np.asarray(radii) + np.asarray(centre)
+
+
+def limb(start: ArrayLike, end: ArrayLike, thick: ArrayLike, thin: ArrayLike) -> np.ndarray:
+    ends = ((start, thick), (end, thin))
+    return np.concatenate([_COARSE_BALL * np.asarray(radii) + np.asarray(centre) for centre, radii in ends])
+
+
+def column(bottom: float, top: float, lower_radius: float, upper_radius: float) -> np.ndarray:
+    return np.concatenate([_RING * lower_radius + (0, bottom, 0), _RING * upper_radius + (0, top, 0)])
+
+
+def wheel(centre: ArrayLike, radius: float, half_width: float) -> np.ndarray:
+    return column(-half_width, half_width, radius, radius)[:, [0, 2, 1]] + np.asarray(centre)
+
+
+def cuboid(centre: ArrayLike, half_sides: ArrayLike) -> np.ndarray:
+    return _CUBE * np.asarray(half_sides) + np.asarray(centre)
+
+
+def paint(rng: np.random.Generator) -> tuple[float, float, float]:
+    """A colour in [0, 1]. Many are as dark and grey as a shadow, so that darkness alone gives nothing away."""
+    hue, saturation, value, dark = rng.random(4)
+    return colorsys.hsv_to_rgb(hue, saturation**1.6, 0.05 + 0.25 * value if dark < 0.25 else 0.3 + 0.7 * value)
+
+
+@dataclass
+class Body:
+    parts: list[np.ndarray] = field(default_factory=list)
+    colours: list[tuple[float, float, float]] = field(default_factory=list)
+
+    def add(self, colour: tuple[float, float, float], *parts: np.ndarray) -> None:
+        self.parts += parts
+        self.colours += [colour] * len(parts)
+
+
+def _swing(pitch: float, sideways: float, length: float) -> np.ndarray:
+    return length * np.array([np.sin(pitch) * np.cos(sideways), -np.cos(pitch) * np.cos(sideways), np.sin(sideways)])
+
+
+def person(rng: np.random.Generator) -> Body:
+    body, u = Body(), rng.uniform
+    shirt, trousers, shoes, girth = paint(rng), paint(rng), paint(rng), u(0.9, 1.5)
+    skin = colorsys.hsv_to_rgb(0.06, u(0.25, 0.55), u(0.35, 0.95))
+    stride, crouch, lively = u(0, 0.6), u(0.6, 1.4) * (rng.random() < 0.12), u(0, 1) ** 2
+    hip = np.zeros(3)
+    neck = hip - _swing(-u(-0.08, 0.2) - 0.4 * crouch, u(-0.06, 0.06), 0.3)
+    body.add(shirt, limb(hip, neck - (0, 0.04, 0), girth * np.array([0.055, 0.05, 0.08]), (0.06 * girth, 0.05, 0.11)))
+    body.add(skin, ellipsoid(neck + np.array([0, 0.07, 0]), (0.055, 0.068, 0.05)))
+    body.add(paint(rng), ellipsoid(neck + np.array([-0.012, 0.1, 0]), (u(0.055, 0.08), 0.045, 0.058)))
+    shin, forearm = (skin if rng.random() < 0.3 else trousers), (skin if rng.random() < 0.5 else shirt)
+    for side in (-1, 1):
+        top, apart = hip + np.array([0, 0, 0.045 * side]), side * u(0, 0.2)
+        knee = top + _swing(side * stride + crouch, apart, 0.25)
+        foot = knee + _swing(side * stride - u(0, 1.5) * stride - 0.8 * crouch, apart, 0.25)
+        body.add(trousers, limb(top, knee, 0.048 * girth, 0.036 * girth))
+        body.add(shin, limb(knee, foot, 0.034 * girth, 0.025))
+        body.add(shoes, limb(foot, foot + np.array([0.06, -0.01, 0]), 0.028, 0.02))
+        shoulder, raised = neck + np.array([0, -0.04, 0.115 * side]), -side * stride + lively * u(-1, 2.2)
+        elbow = shoulder + _swing(raised, side * (0.1 + lively * u(0, 1.2)), 0.17)
+        body.add(shirt, limb(shoulder, elbow, 0.03 * girth, 0.025 * girth))
+        body.add(forearm, limb(elbow, elbow + _swing(raised + u(0, 1.3), 0, 0.18), 0.024 * girth, 0.02))
+    extra = rng.random()
+    if extra < 0.2:  # A skirt or a coat.
+        body.add(shirt, column(-u(0.15, 0.4), 0.05, u(0.1, 0.16), 0.08))
+    elif extra < 0.35:  # A bag.
+        body.add(paint(rng), ellipsoid(neck + np.array([-0.1, -u(0.1, 0.4), u(-0.1, 0.1)]), (0.07, 0.11, 0.08)))
+    return body
+
+
+def animal(rng: np.random.Generator) -> Body:
+    body, u = Body(), rng.uniform
+    coat, legs, length, girth = paint(rng), u(0.05, 0.4), u(0.15, 0.35), u(0.08, 0.18)
+    biped = rng.random() < 0.35
+    rear = np.array([-length * (0.3 if biped else 1), legs + girth / 2, 0])
+    chest = rear * (-1, 1, 1) + (0, u(0.05, 0.4) if biped else 0, 0)
+    head = chest + np.array([u(0.02, 0.22), u(-0.05 + 0.2 * biped, 0.32), 0])
+    body.add(coat, limb(rear, chest, girth, girth * u(0.7, 1.1)), limb(chest, head, girth / 2, girth / 3))
+    body.add(coat, limb(rear, rear + np.array([-u(0.1, 0.3), u(-0.1, 0.1), 0]), 0.04, 0.015))
+    body.add(paint(rng) if rng.random() < 0.4 else coat, limb(head, head + np.array([0.1, -0.03, 0]), girth / 2, 0.03))
+    for top, side in product((rear,) if biped else (rear, chest), (-0.5 * girth, 0.5 * girth)):
+        body.add(coat, limb(top + np.array([0, 0, side]), (top[0] + u(-0.4, 0.4) * legs, 0, side), girth / 3, 0.02))
+    return body
+
+
+def post(rng: np.random.Generator) -> Body:
+    """A bollard, bottle, cone, lamp, sign or young tree."""
+    body, u = Body(), rng.uniform
+    height, radius, colour, top = u(0.5, 1.2), 0.025 * 7 ** rng.random(), paint(rng), rng.random()
+    body.add(colour, column(0, height, radius, radius * (u(0.2, 1) if rng.random() < 0.3 else 1)))
+    if top < 0.2:
+        body.add(paint(rng), cuboid((0, height, 0), (u(0.08, 0.25), u(0.06, 0.18), 0.015)))
+    elif top < 0.4:
+        leaves = paint(rng)
+        for _ in range(rng.integers(1, 7)):
+            body.add(leaves, ellipsoid(rng.normal((0, height, 0), 0.09), u(0.07, 0.2, 3)))
+    elif top < 0.6:
+        body.add(paint(rng), column(height, height + u(0.03, 0.25), radius * u(0.3, 1.3), radius * u(0.3, 1)))
+    return body
+
+
+def vehicle(rng: np.random.Generator) -> Body:
+    body, u = Body(), rng.uniform
+    length, width, radius, height, colour = u(0.45, 0.8), u(0.18, 0.3), u(0.08, 0.14), u(0.08, 0.28), paint(rng)
+    roof = radius + 2 * height
+    body.add(colour, cuboid((0, radius + height, 0), (length, height, width)))
+    cabin = cuboid((u(-0.2, 0.2) * length, roof + 0.08, 0), (length * u(0.4, 0.7), 0.08, width * 0.9))
+    body.add(paint(rng), cabin * np.where(cabin[:, 1:2] > roof + 0.08, (0.7, 1, 0.85), 1))
+    for x, z in product((-0.62 * length, 0.62 * length), (-width, width)):
+        body.add((0.1, 0.1, 0.11), wheel((x, radius, z), radius, 0.035))
+    return body
+
+
+def box(rng: np.random.Generator) -> Body:
+    """A crate, or a bench or table on legs."""
+    body, u = Body(), rng.uniform
+    (length, height, width), colour = u(0.12, 0.4, 3), paint(rng)
+    if rng.random() < 0.6:
+        body.add(colour, cuboid((0, height, 0), (length, height, width)))
+        return body
+    body.add(colour, cuboid((0, 1.5 * height, 0), (length, 0.03, width)))
+    for x, z in product((-0.85 * length, 0.85 * length), (-0.85 * width, 0.85 * width)):
+        body.add(colour, cuboid((x, 0.75 * height, z), (0.025, 0.75 * height, 0.025)))
+    if rng.random() < 0.5:
+        body.add(colour, cuboid((0, 1.5 * height + 0.17, width), (length, 0.15, 0.02)))
+    return body
+
+
+def lump(rng: np.random.Generator) -> Body:
+    """A ball, tin, bag or rock."""
+    body, u = Body(), rng.uniform
+    radius, colour, shape = u(0.16, 0.36), paint(rng), rng.random()
+    if shape < 0.3:
+        body.add(colour, ellipsoid((0, 0, 0), radius))
+    elif shape < 0.6:
+        height = radius * u(0.6, 2.5)
+        body.add(colour, column(0, height, radius * u(0.7, 1), radius))
+        body.add(paint(rng), column(height, height + 0.02, 0.8 * radius, 0.8 * radius))
+    else:
+        for _ in range(rng.integers(1, 5)):
+            body.add(paint(rng) if rng.random() < 0.4 else colour, ellipsoid(rng.normal(0, 0.1, 3), u(0.1, 0.3, 3)))
+    return body
+
+
+_KINDS: list[Callable[[np.random.Generator], Body]] = [person] * 4 + [animal, post, post, vehicle, box, lump]
+
+
+def random_subject(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A subject standing at the origin, turned at random: its parts (P x POINTS x 3) and their colours (P x 3)."""
+    body = _KINDS[rng.integers(len(_KINDS))](rng)
+    turn = rng.uniform(0, 2 * np.pi)
+    cos, sin = np.cos(turn), np.sin(turn)
+    parts = np.stack(body.parts) @ np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]]) * rng.uniform(0.8, 1.15)
+    parts[..., 1] -= parts[..., 1].min() - (rng.uniform(0.03, 0.25) if rng.random() < 0.04 else 0)  # Some jump.
+    return parts, np.array(body.colours)

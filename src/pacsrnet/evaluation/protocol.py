@@ -1,0 +1,66 @@
+"""The steps of the field's MATLAB scoring script. Pictures are B x 3 x H x W floats in [0, 1]."""
+
+from functools import lru_cache
+
+import torch
+from kornia.filters import filter2d_separable, get_gaussian_kernel1d
+from torch import Tensor
+
+SIZE = 256
+
+_SRGB_TO_XYZ_D50 = (
+    (0.4360747, 0.3850649, 0.1430804),
+    (0.2225045, 0.7168786, 0.0606169),
+    (0.0139322, 0.0971045, 0.7141733),
+)
+_D50 = (0.96422, 1.0, 0.82521)
+
+
+@lru_cache(maxsize=64)
+def _bicubic(source: int, result: int) -> Tensor:
+    """The result x source matrix of MATLAB's `imresize`: antialiased bicubic (a = -0.5) with mirrored borders."""
+    stretch = max(1.0, source / result)
+    centres = (torch.arange(result, dtype=torch.float64)[:, None] + 0.5) * source / result - 0.5
+    taps = (centres - 2 * stretch).floor() + torch.arange(int(4 * stretch) + 3)
+    x = ((centres - taps) / stretch).abs()
+    weights = torch.where(x <= 1, (1.5 * x - 2.5) * x**2 + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2))
+    folded = taps.long() % (2 * source)
+    mirrored = torch.minimum(folded, 2 * source - 1 - folded)
+    return weights.new_zeros(result, source).scatter_add_(1, mirrored, weights / weights.sum(dim=1, keepdim=True))
+
+
+def resize(pictures: Tensor, height: int, width: int) -> Tensor:
+    """Not clipped."""
+    if pictures.shape[-2:] == (height, width):
+        return pictures
+    return _bicubic(pictures.shape[-2], height).to(pictures) @ pictures @ _bicubic(pictures.shape[-1], width).to(pictures).T
+
+
+def resize_mask(mask: Tensor, height: int, width: int) -> Tensor:
+    """Resize a boolean mask as an 8-bit picture, and take every pixel that does not round to zero."""
+    return resize(mask.double() * 255, height, width) >= 0.5
+
+
+def xyz(pictures: Tensor) -> Tensor:
+    light = torch.where(pictures > 0.04045, ((pictures.clamp_min(0) + 0.055) / 1.055) ** 2.4, pictures / 12.92)
+    return torch.einsum("oc,bchw->bohw", pictures.new_tensor(_SRGB_TO_XYZ_D50), light)
+
+
+def lab(pictures: Tensor) -> Tensor:
+    """CIELAB under D50, as MATLAB's `makecform('srgb2lab')`. Libraries, kornia among them, use D65."""
+    relative = xyz(pictures) / pictures.new_tensor(_D50).view(3, 1, 1)
+    x, y, z = torch.where(relative > 216 / 24389, relative.clamp_min(0) ** (1 / 3), relative * 841 / 108 + 4 / 29).unbind(1)
+    return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], dim=1)
+
+
+def ssim(first: Tensor, second: Tensor) -> Tensor:
+    """Each picture's SSIM as one H x W x 3 volume: the Gaussian runs across the colours too."""
+    taps = get_gaussian_kernel1d(11, 1.5, device=first.device, dtype=first.dtype)
+    neighbours = (torch.arange(3)[:, None] + torch.arange(-5, 6)).clamp(0, 2).to(first.device)
+    across_colours = first.new_zeros(3, 3).scatter_add_(1, neighbours, taps.expand(3, -1))
+    products = torch.stack([first, second, first.square() + second.square(), first * second], dim=1)
+    mixed = (across_colours @ products.flatten(3)).view(len(first), 12, *first.shape[2:])
+    mean_1, mean_2, squares, cross = filter2d_separable(mixed, taps, taps, border_type="replicate").split(3, dim=1)
+    both, mean_squares = mean_1 * mean_2, mean_1.square() + mean_2.square()
+    similarity = (2 * both + 1e-4) * (2 * (cross - both) + 9e-4) / ((mean_squares + 1e-4) * (squares - mean_squares + 9e-4))
+    return similarity.mean(dim=(1, 2, 3))

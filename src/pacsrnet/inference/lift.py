@@ -1,0 +1,118 @@
+"""Lifting the network's correction to the photo's own resolution.
+
+The correction is a gain per colour, so the photo's texture is brightened rather than replaced.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from kornia.filters import box_blur
+from kornia.morphology import dilation, erosion
+from torch import Tensor
+from torch.nn import functional as F
+
+from pacsrnet.prompts.view import View, white
+
+_FLOOR = 0.02
+"""Added before taking ratios, so that black has a finite gain."""
+_DETAIL = 5
+"""Edges are placed at up to this many times the network's resolution."""
+_STRIP_PIXELS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """The network's answer for one view: float32 arrays at the view's resolution."""
+
+    view: View
+    before: np.ndarray
+    after: np.ndarray
+    mask: np.ndarray
+
+
+def shadow_area(mask: np.ndarray) -> np.ndarray:
+    """The pieces of the mask that somewhere reach 0.5, out to their faint fringes."""
+    count, pieces = cv2.connectedComponents((mask > 0.1).view(np.uint8))
+    return (np.bincount(pieces[mask >= 0.5], minlength=count) > 0)[pieces]
+
+
+def _support(mask: np.ndarray) -> np.ndarray:
+    """1 on the shadow and its penumbra, fading to exactly 0 a few pixels further out."""
+    reach = max(3.0, mask.size**0.5 / 40)
+    distance = cv2.distanceTransform((~shadow_area(mask)).view(np.uint8), cv2.DIST_L2, 5)
+    return np.clip(2 - 2 * distance / reach, 0, 1)
+
+
+def _tensor(pixels: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)[None]
+
+
+def _light(pixels: np.ndarray) -> Tensor:
+    return _tensor(np.log(pixels + _FLOOR))
+
+
+def _sharpened(gain: np.ndarray, correction: Correction, pixels: np.ndarray) -> np.ndarray:
+    """Guided upsampling: near an edge the gain is a linear function of log brightness, known at any resolution."""
+    view = correction.view
+    scale = min(_DETAIL, view.width / view.columns, view.height / view.rows)
+    if scale < 1.2 or min(view.rows, view.columns) < 3:
+        return gain
+    fine = View(view.left, view.top, view.width, view.height, round(view.columns * scale), round(view.rows * scale))
+    grey = (cv2.cvtColor(fine.picture(pixels), cv2.COLOR_RGB2GRAY) * 255).round().astype(np.uint8)
+    # A median keeps the shadow's edge but drops fine texture, which the gain would otherwise flatten.
+    detailed = _light(cv2.medianBlur(grey, 3 if scale < 4.5 else 5).astype(np.float32) / 255)
+    coarse, low = _light(cv2.cvtColor(correction.before, cv2.COLOR_RGB2GRAY)), _tensor(gain)
+
+    mean_light, mean_gain = box_blur(coarse, 3), box_blur(low, 3)
+    variance = box_blur(coarse * coarse, 3) - mean_light**2
+    slope = ((box_blur(coarse * low, 3) - mean_light * mean_gain) / (variance + 1e-3)).clamp(-1.5, 0)
+    square = torch.ones(3, 3)
+
+    def up(maps: Tensor) -> Tensor:
+        return F.interpolate(maps, (fine.rows, fine.columns), mode="bilinear")
+
+    sharp = up(low) + up(slope) * (detailed - up(coarse))
+    sharp = sharp.clamp(up(erosion(low, square)), up(dilation(low, square)))  # No halo: never past the neighbours.
+    return sharp[0].permute(1, 2, 0).contiguous().numpy()
+
+
+def apply(correction: Correction, pixels: np.ndarray, mask: np.ndarray, grey: bool) -> None:
+    """Relight `pixels` and raise `mask`, in place. Wherever a pixel may have changed, the mask is above zero."""
+    view, support = correction.view, _support(correction.mask)
+    gain = np.log((correction.after + _FLOOR) / (correction.before + _FLOOR))
+    if grey:
+        gain[:] = gain.mean(axis=2, keepdims=True)
+    gain = _sharpened(gain, correction, pixels)
+
+    x, y, columns, rows = cv2.boundingRect((support > 0).view(np.uint8))
+    across, down = view.width / view.columns, view.height / view.rows
+    left, right = max(0, int((x - 1) * across)), min(view.width, int((x + columns + 1) * across) + 1)
+    top, bottom = max(0, int((y - 1) * down)), min(view.height, int((y + rows + 1) * down) + 1)
+    step, full = max(1, _STRIP_PIXELS // (right - left)), white(pixels)
+    for start in range(top, bottom, step):
+        box = slice(start, min(start + step, bottom)), slice(left, right)
+        weight = _enlarged(support, view, box)
+        strip, marks, touched = pixels[view.box][box], mask[view.box][box], weight > 0
+        factor = np.exp(_enlarged(gain, view, box) * weight[..., None])
+        relit = np.clip(strip * factor + np.float32(_FLOOR * full) * (factor - 1), 0, full)
+        strip[:] = relit.round() if full > 1 else np.where(touched[..., None], relit, strip)
+        np.maximum(marks, _enlarged(correction.mask, view, box).clip(0.02, 1) * touched, out=marks)
+
+
+def soften(pixels: np.ndarray, original: np.ndarray, strength: float) -> None:
+    """Keep only `strength` of the change from `original` to `pixels`, in place."""
+    if strength < 1:
+        changed = pixels != original
+        blend = original[changed] * np.float32(1 - strength) + pixels[changed] * np.float32(strength)
+        pixels[changed] = blend.round() if white(pixels) > 1 else blend
+
+
+def _enlarged(maps: np.ndarray, view: View, box: tuple[slice, slice]) -> np.ndarray:
+    """Part of `maps`, which cover the view, bilinearly at the photo's resolution."""
+    across, down = maps.shape[1] / view.width, maps.shape[0] / view.height
+    rows, columns = box
+    to_maps = np.array([[across, 0, (columns.start + 0.5) * across - 0.5], [0, down, (rows.start + 0.5) * down - 0.5]])
+    size, flags = (columns.stop - columns.start, rows.stop - rows.start), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(maps, to_maps, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)

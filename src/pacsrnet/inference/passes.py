@@ -1,0 +1,117 @@
+"""Running the network on a photo: once on the whole of it, or zoomed to the subject and then to its shadow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+
+from pacsrnet.inference.framing import Box, carried, frame, is_cut_off, whole
+from pacsrnet.inference.lift import Correction, shadow_area
+from pacsrnet.models.weights import Weights
+from pacsrnet.prompts.encode import OFFSET_X, encode
+from pacsrnet.prompts.kinds import Dot, Line, Prompt, ShadowMask, SubjectMask
+from pacsrnet.prompts.view import View
+
+_FIELDS = (3.0, 5.0, 8.0)
+"""Sides of the view around a subject, in subject sizes. The next is tried while the shadow reaches the edge."""
+_SCALES = (1.25, 1.0, 0.8)
+"""A zoomed mask is the mean over these multiples of the trained scale."""
+_CLOSER = 2.5
+"""The second pass magnifies the first by at most this."""
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    weights: Weights
+    pixels: np.ndarray
+
+    def correct(self, prompts: Sequence[Prompt]) -> Correction | None:
+        """The correction for checked prompts, or None if they have no shadow."""
+        usage, first = self.weights.usage, prompts[0]
+        if isinstance(first, ShadowMask):
+            given = np.asarray(first.mask)
+            view = self._close_to(Box.around(given), whole(given.shape, usage.size))
+            cover = view.mask(given)
+            cover /= min(1.0, 2 * max(float(cover.max()), 1e-6))  # A mask thinner than the view's pixels still counts.
+            return self._remove(view, [view.prompt(first)], cover)
+
+        view = whole(self.pixels.shape, usage.size)
+        if not usage.zoom:
+            return self._remove(view, [view.prompt(prompt) for prompt in prompts])
+        if isinstance(first, Dot | Line | SubjectMask):
+            view, mask = self._zoom(first)
+        else:
+            mask = self._find(view, first)[0]
+        area = shadow_area(mask)
+        if not area.any():
+            return None
+        close = self._close_to(Box.around(area, view), view)
+        mask = carried(mask * area, view, close)
+        if "rough_shadow" in usage.prompts and close.columns / close.width > 1.2 * view.columns / view.width:
+            mask = self._refined(close, mask)
+        return self._remove(close, [ShadowMask(mask >= 0.5)], mask)
+
+    def _close_to(self, shadow: Box, first: View) -> View:
+        """For weights trained across scales, a view of the shadow with some lit ground around it."""
+        if not self.weights.usage.zoom:
+            return first
+        scale = first.columns / first.width
+        margin = max(0.25 * shadow.side, 16 / scale)
+        closer = min(_CLOSER * scale, max(1.0, scale))
+        return frame(shadow.grown(margin, margin), self.pixels.shape, closer, self.weights.usage.size)
+
+    def _zoom(self, prompt: Dot | Line | SubjectMask) -> tuple[View, np.ndarray]:
+        usage, shape = self.weights.usage, self.pixels.shape
+        subject = Box.around(np.asarray(prompt.mask)) if isinstance(prompt, SubjectMask) else self._guess_subject(prompt)
+        side = max(subject.side, 8)
+        for field in _FIELDS:
+            box = subject.square(field * side)
+            views = [frame(box, shape, scale * usage.zoom / side, round(scale * usage.size)) for scale in _SCALES]
+            mask = np.mean([carried(self._find(view, prompt)[0], view, views[0]) for view in views], axis=0)
+            if not is_cut_off(mask >= 0.5, views[0], shape):
+                break
+        return views[0], mask
+
+    def _guess_subject(self, prompt: Dot | Line) -> Box:
+        """Without a segmenter, the network's own map of the prompted subject tells its size."""
+        points = np.array([(prompt.x, prompt.y)] if isinstance(prompt, Dot) else prompt.points)
+        marks = Box(*points.min(axis=0), *np.ptp(points, axis=0))
+        subject = marks.square(max(marks.side, max(self.pixels.shape) / 3))
+        for _ in range(2):
+            usage = self.weights.usage
+            view = frame(subject.square(3 * subject.side), self.pixels.shape, usage.zoom / subject.side, usage.size)
+            found = self._find(view, prompt)[2] >= 0.5
+            if found.any():
+                subject = Box.around(found, view)
+                subject = subject.square(max(subject.side, marks.side, 8))
+        return subject
+
+    def _refined(self, view: View, mask: np.ndarray) -> np.ndarray:
+        """Let the network redraw the border of a mask from further away. It may move it only a little."""
+        rough = mask >= 0.5
+        near = cv2.distanceTransform((~rough).view(np.uint8), cv2.DIST_L2, 3)
+        return self._find(view, ShadowMask(rough), framed=True)[0] * np.clip(3 - near / 4, 0, 1)
+
+    def _inputs(self, view: View, prompts: Sequence[Prompt]) -> tuple[torch.Tensor, torch.Tensor]:
+        device = next(self.weights.network.parameters()).device
+        image = torch.from_numpy(view.picture(self.pixels)).permute(2, 0, 1)
+        return image[None].to(device), torch.from_numpy(encode(prompts, view.rows, view.columns))[None].to(device)
+
+    @torch.inference_mode()
+    def _find(self, view: View, prompt: Prompt, framed: bool = False) -> np.ndarray:
+        """The prompt-aware module's maps, as the mean over the view and its mirror image."""
+        image, planes = self._inputs(view, [prompt if framed else view.prompt(prompt)])
+        mirrored = planes.flip(3)
+        mirrored[:, OFFSET_X] *= -1
+        maps = self.weights.network.find(torch.cat([image, image.flip(3)]), torch.cat([planes, mirrored]))
+        return ((maps[0] + maps[1].flip(2)) / 2).cpu().numpy()
+
+    @torch.inference_mode()
+    def _remove(self, view: View, prompts: Sequence[Prompt], mask: np.ndarray | None = None) -> Correction | None:
+        image, planes = self._inputs(view, prompts)
+        output = self.weights.network(image, planes, None if mask is None else torch.from_numpy(mask)[None, None].to(image))
+        before, after = (x[0].permute(1, 2, 0).contiguous().cpu().numpy() for x in (image, output.image.clamp(0, 1)))
+        used = output.mask[0, 0].contiguous().cpu().numpy()
+        return Correction(view, before, after, used) if used.max() >= 0.5 else None

@@ -1,0 +1,88 @@
+"""Turning a dot or a line into a subject mask with a pretrained SAM 2.1."""
+
+import logging
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from pacsrnet.errors import InputError
+from pacsrnet.prompts.kinds import Dot, Line, SubjectMask
+from pacsrnet.prompts.view import View
+
+log = logging.getLogger(__name__)
+
+NAME = "facebook/sam2.1-hiera-tiny"
+_SIDE = 1024
+_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_LARGEST_SHARE = 0.6
+
+
+class Segmenter:
+    def __init__(self, name: str, device: torch.device) -> None:
+        """`name` is a model on huggingface.co, or a folder with one. It is loaded at first use."""
+        self.name, self.device = name, device
+
+    @cached_property
+    def _model(self) -> Any:
+        import transformers  # Slow to import, and not needed for the other prompts.
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        load = transformers.Sam2Model.from_pretrained
+        try:
+            model = load(self.name, use_safetensors=True, local_files_only=True)
+            log.info("Finding the subject with %s.", self.name)
+        except OSError:
+            log.warning("Downloading the segmenter %s (about 150 MB, once). --no-segmenter works without it.", self.name)
+            try:
+                model = load(self.name, use_safetensors=True)
+            except Exception as error:  # The hub's client has many of its own.
+                raise InputError(
+                    f"The download of the segmenter {self.name} failed: {str(error).splitlines()[0][:200]}\n"
+                    "Try again online, or use --no-segmenter (in Python, segmenter=False), which needs no download."
+                ) from error
+        return model.to(self.device).eval()
+
+    @torch.inference_mode()
+    def embed(self, pixels: np.ndarray) -> Any:
+        """The slow part, which depends on the photo alone."""
+        image = (_view(pixels.shape).picture(pixels) - _MEAN) / _DEVIATION
+        return self._model.get_image_embeddings(torch.from_numpy(image).permute(2, 0, 1)[None].to(self.device))
+
+    @torch.inference_mode()
+    def subject(self, embedding: Any, prompt: Dot | Line, shape: tuple[int, ...]) -> SubjectMask | None:
+        """The largest candidate that is not most of the picture, cut to the pieces under the prompt."""
+        view = _view(shape)
+        points = np.array([view.point(x, y) for x, y in _points(prompt)], np.float32)
+        clicks = torch.from_numpy(points)[None, None].to(self.device)
+        labels = torch.ones(clicks.shape[:3], dtype=torch.long, device=self.device)
+        output = self._model(image_embeddings=embedding, input_points=clicks, input_labels=labels, multimask_output=True)
+        x, y = np.clip(points.round().astype(int), 0, _SIDE - 1).T
+        candidates = []
+        for logits in output.pred_masks[0, 0].float().cpu().numpy():
+            _, pieces = cv2.connectedComponents((cv2.resize(logits, (_SIDE, _SIDE)) > 0).view(np.uint8))
+            touched = np.zeros(pieces.max() + 1, bool)
+            touched[pieces[y, x]] = True
+            touched[0] = False
+            if 0 < (piece := touched[pieces]).mean() < _LARGEST_SHARE:
+                candidates.append(piece)
+        if not candidates:
+            return None
+        mask = cv2.resize(max(candidates, key=np.sum).view(np.uint8) * np.uint8(255), (shape[1], shape[0])) >= 128
+        return SubjectMask(mask) if mask.any() else None
+
+
+def _view(shape: tuple[int, ...]) -> View:
+    return View(0, 0, shape[1], shape[0], _SIDE, _SIDE)
+
+
+def _points(prompt: Dot | Line) -> np.ndarray:
+    """A line counts as three points along it, short of its ends, which often overshoot the subject."""
+    if isinstance(prompt, Dot):
+        return np.array([(prompt.x, prompt.y)])
+    path = np.array(prompt.points)
+    along = np.concatenate([[0], np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()])
+    return np.stack([np.interp(np.array([0.2, 0.5, 0.8]) * along[-1], along, axis) for axis in path.T], axis=1)
