@@ -25,8 +25,12 @@ _TEXTS = (*_PATHS, "name", "wandb.project", "wandb.entity", "wandb.group")
 
 def named_files(*folders: str) -> dict[str, Path]:
     """The YAML files by name. Those in the working directory's folders take the place of built-in ones."""
-    places = [root / folder for root in (PRESETS, Path.cwd()) for folder in folders if (root / folder).is_dir()]
-    return {path.stem: path for place in places for path in files_in(place, _YAML)}
+    places = [root / folder for root in (PRESETS, Path.cwd()) for folder in folders]
+    return {name: path for place in places for name, path in yaml_files(place).items()}
+
+
+def yaml_files(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in files_in(folder, _YAML)} if folder.is_dir() else {}
 
 
 def find(what: str, name: str, beside: Path = Path()) -> Path:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from pacsrnet.errors import InputError, listed
 from pacsrnet.evaluation.evaluator import Answer, Evaluator
 from pacsrnet.evaluation.methods import Method, NetworkAlone, imprecise_clicks, questions
 from pacsrnet.evaluation.tables import csv_text
-from pacsrnet.files import files_in, write_json, write_text
+from pacsrnet.files import files_in, new_folder, write_json, write_text
 from pacsrnet.provenance import code_version
 
 FORMAT = 1
@@ -75,17 +76,20 @@ def evaluate(
 ) -> Scores:
     """Score weights with every prompt kind that both they and the data have. `save` gets a folder per row."""
     evaluator, clicks, usage = Evaluator(native), Evaluator(native, brief=True), method.weights.usage
-    for sample in _each_sample(held_out, evaluator):
-        between_samples()
-        for answer in method.answer(list(questions(sample, usage.prompts))):
-            evaluator.add(answer)
-            if save:
-                write_png(save / answer.row / f"{sample.name}.png", answer.image)
-            if save and answer.mask is not None:
-                write_png(save / f"{answer.row}_mask" / f"{sample.name}.png", answer.mask >= 0.5)
-        if sample.subjects and "dot" in usage.prompts:
-            for answer in method.answer(list(imprecise_clicks(sample))):
+    with new_folder(save) if save else nullcontext() as folder:
+        for sample in _each_sample(held_out, evaluator):
+            between_samples()
+            exact = list(questions(sample, usage.prompts))
+            imprecise = list(imprecise_clicks(sample)) if sample.subjects and "dot" in usage.prompts else []
+            answers = method.answer(exact + imprecise)
+            for answer in answers[len(exact) :]:
                 clicks.add(answer)
+            for answer in answers[: len(exact)]:
+                evaluator.add(answer)
+                if folder:
+                    write_png(folder / answer.row / f"{sample.name}.png", answer.image)
+                if folder and answer.mask is not None:
+                    write_png(folder / f"{answer.row}_mask" / f"{sample.name}.png", answer.mask >= 0.5)
     alone = isinstance(method, NetworkAlone)
     return _scores(
         name,
@@ -94,6 +98,7 @@ def evaluate(
         scored="network" if alone else "pipeline",
         network_size=f"{usage.size}x{usage.size}" if sample.subjects or not alone else "native",
         weights=method.weights.origin,
+        training_code=[trained] if (trained := method.weights.origin.get("source_hash")) else [],
         robustness=clicks.summary(),
     )
 

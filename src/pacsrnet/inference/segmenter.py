@@ -20,6 +20,10 @@ _MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224,
 _LARGEST_SHARE = 0.6
 
 
+class DownloadError(InputError):
+    """The segmenter could not be had. It is no fault of the photo at hand."""
+
+
 class Segmenter:
     def __init__(self, name: str, device: torch.device) -> None:
         """`name` is a model on huggingface.co, or a folder with one. It is loaded at first use."""
@@ -40,7 +44,7 @@ class Segmenter:
             try:
                 model = load(self.name, use_safetensors=True)
             except Exception as error:  # The hub's client has many of its own.
-                raise InputError(
+                raise DownloadError(
                     f"The download of the segmenter {self.name} failed: {str(error).splitlines()[0][:200]}\n"
                     "Try again online, or use --no-segmenter (in Python, segmenter=False), which needs no download."
                 ) from error

@@ -4,7 +4,7 @@ import logging
 import signal
 import time
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -79,7 +79,13 @@ def train(config: Config, run_dir: Path | None = None) -> RunFolder:
             run = {"id": folder.record()["wandb_id"], "name": f"{config.name}-seed{config.seed}", "config": described}
             tracker = stack.enter_context(tracking(folder.path, config.wandb, job_type=config.name[:60], **run))
         origin = {"name": config.name, "recipe": config.recipe, "seed": config.seed, "data": data.name, **code_version()}
-        _fit(module, data, Journal(folder, tracker, data.first_step, data.validation[0], origin), request)
+        try:
+            _fit(module, data, Journal(folder, tracker, data.first_step, data.validation[0], origin), request)
+        except Exception as error:
+            if leads:
+                with suppress(OSError):  # The disk may be the cause.
+                    folder.update(error=str(error)[:500])
+            raise
         if leads:
             _finish(config, data, folder, tracker, request)
     return folder

@@ -104,6 +104,7 @@ class RunFolder:
         self.update(
             format=RUN_FORMAT,
             status="started",
+            error=None,
             data=data,
             settings=settings,
             wandb_id=record.get("wandb_id") or uuid.uuid4().hex[:12],

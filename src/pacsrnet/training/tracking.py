@@ -40,7 +40,7 @@ class Tracker:
             self.run.summary.update(dict(values))
 
 
-def _start(folder: Path, config: WandbConfig, **run: Any) -> "wandb.Run":
+def _start(folder: Path, config: WandbConfig, /, **run: Any) -> "wandb.Run":
     def init(mode: Literal["online", "offline"]) -> "wandb.Run":
         patience = float(os.environ.get("WANDB_INIT_TIMEOUT", 30))
         settings = wandb.Settings(console="off", silent=True, init_timeout=patience, finish_timeout=300)
@@ -59,7 +59,7 @@ def _start(folder: Path, config: WandbConfig, **run: Any) -> "wandb.Run":
 
 
 @contextmanager
-def tracking(folder: Path, config: WandbConfig, **run: Any) -> Iterator[Tracker]:
+def tracking(folder: Path, config: WandbConfig, /, **run: Any) -> Iterator[Tracker]:
     """A W&B run with its files in `folder`. `run` goes to `wandb.init`; an `id` used before continues that run."""
     if "disabled" in (config.mode, os.environ.get("WANDB_MODE")):
         yield Tracker()

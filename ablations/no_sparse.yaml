@@ -1,0 +1,4 @@
+# Plain dense window attention in the removal module.
+base: full
+model:
+  sparse_attention: false

@@ -1,0 +1,3 @@
+# PACSRNet as the paper describes it. The recipe sets its size and schedule.
+model:
+  prompt_aware: true

@@ -1,0 +1,85 @@
+"""`pacsrnet data`: build, check, export and scenes."""
+
+import argparse
+from pathlib import Path
+
+from pacsrnet.cli.arguments import Commands, at_least, command
+from pacsrnet.errors import InputError, listed
+
+
+def register(commands: Commands) -> None:
+    data = commands.add_parser("data", help="Build, check and export datasets.")
+    actions = data.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    parser = command(actions, "build", build)
+    parser.add_argument("source", type=Path, metavar="SOURCE")
+    parser.add_argument("out", type=Path, metavar="OUT")
+    parser.add_argument("--seed", type=at_least(0), default=0)
+    parser.add_argument("--manifest", type=Path, metavar="FILE", help="repeat the split of another build")
+    parser.add_argument("--skip-broken", action="store_true", help="leave out the pairs that `data check` faults")
+
+    command(actions, "check", check).add_argument("folder", type=Path, metavar="DIR")
+
+    parser = command(actions, "export", export)
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("out", type=Path, metavar="OUT")
+    parser.add_argument("--split", choices=("train", "val", "test"), help="default: each")
+
+    parser = command(actions, "scenes", scenes)
+    parser.add_argument("out", type=Path, metavar="OUT")
+    parser.add_argument("--count", type=at_least(1), default=100, metavar="N", help="samples, one per scene (default: 100)")
+    parser.add_argument("--size", type=at_least(32), default=256, help="pixels a side, up to 4096 (default: 256)")
+    parser.add_argument("--seed", type=at_least(0), default=0)
+
+
+def build(args: argparse.Namespace) -> None:
+    """Rebuild the paper's PCSRD from DESOBAv2."""
+    from pacsrnet.data.pcsrd import SIZES, build_pcsrd
+
+    manifest = build_pcsrd(args.source, args.out, args.seed, args.manifest, args.skip_broken)
+    counts = {split: len(names) for split, names in manifest.splits.items()}
+    print(f"Built PCSRD in {args.out}: {', '.join(f'{n} {split}' for split, n in counts.items())}.")
+    print(f"Fingerprint: {manifest.fingerprint}")
+    if counts != SIZES:
+        print("The source gives fewer than the paper's 11,900 samples, so it is split in the same proportions.")
+    if manifest.topped_up:
+        print(f"Too few photos have several subjects: {manifest.topped_up} samples come from photos with one.")
+    if manifest.source["faults"]:
+        print(f"Skipped the pairs with faults ({manifest.source['faults']}). `pacsrnet data check` lists them.")
+
+
+def check(args: argparse.Namespace) -> None:
+    """Report a dataset's layout, counts, broken files and leaks between splits."""
+    from pacsrnet.data.folder import Folder
+
+    folder = Folder(args.folder)
+    print(f"Layout: {folder.kind}, in {folder.root}")
+    print(f"Pairs: {len(folder.pairs)} ({folder.counts()}), of {len(set(folder.groups))} different photos or scenes")
+    print(f"Fingerprint: {folder.fingerprint}", *folder.notes, sep="\n")
+    print("\n".join(text + listed(names, 5) for text, names in folder.leaks().items()) or "No leaks between splits.")
+    if folder.problems:
+        print(f"Faults:{listed(folder.problems, len(folder.problems))}")
+        raise InputError(f"{args.folder} has {len(folder.problems)} fault(s), listed above.")
+    print("No broken or unpaired files.")
+
+
+def export(args: argparse.Namespace) -> None:
+    """Write a dataset in the ISTD layout, which the baselines read."""
+    from pacsrnet.data.export import export_istd
+    from pacsrnet.data.folder import open_folder
+    from pacsrnet.data.layouts import SPLITS
+
+    folder = open_folder(args.folder)
+    splits = [args.split] if args.split else [split for split in SPLITS if folder.indices(split)]
+    export_istd(folder, splits, args.out)
+    print(f"Wrote {', '.join(splits)} of {folder.name} to {args.out}.", *folder.notes, sep="\n")
+
+
+def scenes(args: argparse.Namespace) -> None:
+    """Write built-in scenes in the DESOBAv2 layout."""
+    from pacsrnet.data.export import export_scenes
+
+    if args.size > 4096:
+        raise InputError(f"--size {args.size} is over the limit of 4096.")
+    export_scenes(args.out, args.count, args.size, args.seed)
+    print(f"Wrote {args.count} rendered samples to {args.out}.")

@@ -1,0 +1,106 @@
+"""Commands that measure: eval, score, report and bench."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pacsrnet.cli.arguments import Commands, add_weights, command
+from pacsrnet.errors import InputError
+
+if TYPE_CHECKING:
+    from pacsrnet.evaluation.scores import Scores
+
+
+def _add_scoring(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--split", choices=("train", "val", "test", "all"), default="test")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and a per-image CSV beside it")
+    parser.add_argument("--name", help="what reports call this method")
+    parser.add_argument("--native", action="store_true", help="score at each picture's own size, not at 256x256")
+
+
+def register(commands: Commands) -> None:
+    parser = command(commands, "eval", evaluate)
+    parser.add_argument("--data", type=Path, metavar="DIR", help="default: 200 held-out built-in scenes")
+    _add_scoring(parser)
+    parser.add_argument("--save", type=Path, metavar="DIR", help="write the results, a folder per row")
+    parser.add_argument("--pipeline", action="store_true", help="score what `remove` gives, not the network alone")
+    add_weights(parser)
+
+    parser = command(commands, "score", score)
+    parser.add_argument("results", type=Path, metavar="RESULTS", help="a folder of pictures named as their samples")
+    parser.add_argument("--data", type=Path, metavar="DIR", required=True)
+    _add_scoring(parser)
+
+    parser = command(commands, "report", report)
+    parser.add_argument("scores", type=Path, nargs="+", metavar="RUN_OR_SCORES")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--data", type=Path, action="append", default=[], metavar="DIR", help="where a dataset has moved to")
+
+    parser = command(commands, "bench", bench)
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    parser.add_argument("--no-compile", dest="compile", action="store_false", help="skip torch.compile, which takes minutes")
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: CUDA where there is one")
+
+
+def _check_json(path: Path | None) -> None:
+    if path and (path.suffix.lower() != ".json" or path.is_dir()):
+        raise InputError(f"--json takes a file that ends in .json, not {path}.")
+
+
+def _show(scores: "Scores", path: Path | None) -> None:
+    from pacsrnet.evaluation.tables import summary_text
+
+    print(summary_text(scores.summary), end="")
+    if path:
+        scores.save(path)
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    """Score weights on a dataset, by the field's protocol."""
+    from pacsrnet.data.folder import open_folder
+    from pacsrnet.data.scenes.source import SceneSplit
+    from pacsrnet.evaluation import scores
+    from pacsrnet.evaluation.methods import NetworkAlone, Pipeline
+    from pacsrnet.inference.remover import ShadowRemover
+    from pacsrnet.models.weights import weights_file
+
+    _check_json(args.json)
+    if not args.data and args.split == "all":
+        raise InputError("--split all needs --data.")
+    remover = ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter)
+    weights = remover.weights
+    held_out = open_folder(args.data).held_out(args.split) if args.data else SceneSplit(args.split, 200, weights.usage.size).held_out()
+    method = Pipeline(remover) if args.pipeline else NetworkAlone(weights, args.native)
+    result = scores.evaluate(args.name or weights.origin.get("name", "PACSRNet"), method, held_out, args.native, args.save)
+    result.summary["weights_path"] = args.weights and str(weights_file(args.weights).resolve())
+    result.summary["segmenter"] = args.pipeline and remover.segmenter is not None
+    _show(result, args.json)
+
+
+def score(args: argparse.Namespace) -> None:
+    """Score any method's pictures with the same evaluator."""
+    from pacsrnet.data.folder import open_folder
+    from pacsrnet.evaluation.scores import score_pictures
+
+    _check_json(args.json)
+    held_out = open_folder(args.data).held_out(args.split)
+    _show(score_pictures(args.name or args.results.resolve().name, args.results, held_out, args.native), args.json)
+
+
+def report(args: argparse.Namespace) -> None:
+    """Make tables, figures and a page from runs and scores."""
+    from pacsrnet.evaluation.report import write_report
+
+    write_report(args.scores, args.output, args.data)
+    print(f"Wrote {args.output / 'report.html'}, with tables.md, tables.tex, CSV files and figures beside it.")
+
+
+def bench(args: argparse.Namespace) -> None:
+    """Time the networks, the loader and the evaluator on this machine."""
+    from pacsrnet.bench.suite import run_benchmarks
+    from pacsrnet.files import write_json
+
+    _check_json(args.json)
+    figures = run_benchmarks(args.device, args.compile)
+    if args.json:
+        write_json(args.json, figures)
