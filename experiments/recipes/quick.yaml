@@ -2,15 +2,16 @@
 model:
   stride: 2
   light_ratio: true
-  prompt_widths: [16, 32, 64, 96]
-  prompt_depths: [1, 1, 1, 3]
-  removal_widths: [12, 24, 32, 48]
+  prompt_widths: [32, 48, 64, 64]
+  prompt_depths: [1, 1, 1, 2]
+  removal_widths: [16, 24, 32, 48]
   removal_depths: [0, 0, 1, 1]
   heads: [1, 1, 1, 2]
   expansion: 2
 loss:
   removal: rmse
-  dice_weight: 1.0
+  dice_weight: 0.4
+  collateral_weight: 0.3
   auxiliary_weight: 0.3
 data:
   size: 96
@@ -20,10 +21,10 @@ data:
   validation_samples: 100
 train:
   batch_size: 8
-  max_steps: 6000
+  max_steps: 5000
   optimizer: muon
-  learning_rate: 0.008
+  learning_rate: 0.01
   weight_decay: 0.01
   average_decay: 0.995
-  validations: 6
+  validations: 5
   checkpoint_every: 250

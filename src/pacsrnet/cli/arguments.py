@@ -28,7 +28,9 @@ def at_least(least: int) -> Callable[[str], int]:
 
 
 def add_weights(parser: argparse.ArgumentParser, segmenter: bool = True) -> None:
-    parser.add_argument("--weights", type=Path, metavar="W", help="a weights file or run folder (default: the shipped weights)")
+    parser.add_argument(
+        "--weights", type=Path, metavar="W", help="a weights file or run folder (default: the shipped weights)"
+    )
     if segmenter:
         parser.add_argument(
             "--no-segmenter",

@@ -27,7 +27,9 @@ def register(commands: Commands) -> None:
 
     parser = command(actions, "scenes", scenes)
     parser.add_argument("out", type=Path, metavar="OUT")
-    parser.add_argument("--count", type=at_least(1), default=100, metavar="N", help="samples, one per scene (default: 100)")
+    parser.add_argument(
+        "--count", type=at_least(1), default=100, metavar="N", help="samples, one per scene (default: 100)"
+    )
     parser.add_argument("--size", type=at_least(32), default=256, help="pixels a side, up to 4096 (default: 256)")
     parser.add_argument("--seed", type=at_least(0), default=0)
 

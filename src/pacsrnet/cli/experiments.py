@@ -14,15 +14,23 @@ if TYPE_CHECKING:
 
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="settings, as in train.max_steps=500")
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="key=value", help="settings, as in train.max_steps=500"
+    )
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: the built-in scenes")
-    parser.add_argument("--recipe", metavar="NAME", help="smoke, quick, paper, release or a YAML file (default: quick, or with --data paper)")
+    parser.add_argument(
+        "--recipe",
+        metavar="NAME",
+        help="smoke, quick, paper, release or a YAML file (default: quick, or with --data paper)",
+    )
     parser.add_argument("--run-dir", type=Path, metavar="DIR", help="default: under runs/")
 
 
 def _add_grid(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", type=at_least(1), default=3, metavar="N", help="seeds per variant (default: 3)")
-    parser.add_argument("--base", default="full", metavar="EXP", help="what the ablations are compared with (default: full)")
+    parser.add_argument(
+        "--base", default="full", metavar="EXP", help="what the ablations are compared with (default: full)"
+    )
     parser.add_argument("--only", metavar="A,B", help="these ablations, beside the base")
 
 
@@ -42,14 +50,18 @@ def register(commands: Commands) -> None:
     _add_run(parser)
     _add_grid(parser)
     parser.add_argument("--nodes", type=at_least(1), default=1, metavar="N")
-    parser.add_argument("--gpus", type=at_least(0), default=4, metavar="N", help="per node; 0 submits a CPU job (default: 4)")
+    parser.add_argument(
+        "--gpus", type=at_least(0), default=4, metavar="N", help="per node; 0 submits a CPU job (default: 4)"
+    )
     parser.add_argument("--cpus", type=at_least(1), metavar="N", help="per rank (default: 8 with GPUs, or 2)")
     parser.add_argument("--mem", metavar="M", help="per node (default: 16G per GPU, or the cluster's own)")
     parser.add_argument("--time", default="24:00:00", metavar="T", help="per attempt (default: 24:00:00)")
     parser.add_argument("--partition", metavar="P")
     parser.add_argument("--account", metavar="A")
     parser.add_argument("--setup", type=Path, metavar="FILE", help="a shell file that each job sources first")
-    parser.add_argument("--sbatch", action="append", default=[], metavar="OPTION", help="any other option, as in --sbatch=--qos=long")
+    parser.add_argument(
+        "--sbatch", action="append", default=[], metavar="OPTION", help="any other option, as in --sbatch=--qos=long"
+    )
     parser.add_argument("--dry-run", action="store_true", help="print the scripts, and write and queue nothing")
 
     command(commands, "init", init).add_argument("folder", type=Path, metavar="DIR")
@@ -108,7 +120,9 @@ def submit(args: argparse.Namespace) -> None:
     from pacsrnet.launch.sweep import plan_run
 
     resources = Resources(**{field.name: getattr(args, field.name) for field in fields(Resources)})
-    config = load_config(args.base if args.experiment == "ablate" else args.experiment, args.recipe, args.data, args.overrides)
+    config = load_config(
+        args.base if args.experiment == "ablate" else args.experiment, args.recipe, args.data, args.overrides
+    )
     if args.gpus and not (args.recipe or config.data.path):
         raise InputError("A GPU job needs --data or --recipe: without either it would run the small CPU demonstration.")
     if args.experiment == "ablate":

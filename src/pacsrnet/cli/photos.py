@@ -17,7 +17,9 @@ def _numbers(text: str) -> list[tuple[float, float]]:
 class _Prompt(argparse.Action):
     """Collects all prompts in the order given, as (class name, arguments)."""
 
-    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, text: object, _: str | None = None) -> None:
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, text: object, _: str | None = None
+    ) -> None:
         arguments: list[object] = [] if self.nargs == 0 else [Path(str(text))]
         if "," in str(self.metavar):
             try:
@@ -48,8 +50,12 @@ def register(commands: Commands) -> None:
         ("--all", "AllShadows", None, "every cast shadow"),
     ):
         nargs = None if metavar else 0
-        prompts.add_argument(flag, action=_Prompt, dest="prompts", default=[], const=kind, metavar=metavar, nargs=nargs, help=text)
-    parser.add_argument("--strength", type=float, default=1.0, help="from 0 to 1; below 1 softens the shadow (default: 1)")
+        prompts.add_argument(
+            flag, action=_Prompt, dest="prompts", default=[], const=kind, metavar=metavar, nargs=nargs, help=text
+        )
+    parser.add_argument(
+        "--strength", type=float, default=1.0, help="from 0 to 1; below 1 softens the shadow (default: 1)"
+    )
     parser.add_argument("--save-mask", type=Path, metavar="FILE|DIR", help="also write the shadow's mask")
     add_weights(parser)
 
@@ -60,7 +66,9 @@ def register(commands: Commands) -> None:
 
     parser = command(commands, "export", export)
     parser.add_argument("-o", "--output", type=Path, default=Path("pacsrnet.onnx"), metavar="FILE")
-    parser.add_argument("--size", type=at_least(16), nargs="+", metavar="N", help="SIDE, or WIDTH HEIGHT (default: the working size)")
+    parser.add_argument(
+        "--size", type=at_least(16), nargs="+", metavar="N", help="SIDE, or WIDTH HEIGHT (default: the working size)"
+    )
     add_weights(parser, segmenter=False)
 
 

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 def _add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=("train", "val", "test", "all"), default="test")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and a per-image CSV beside it")
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="write the scores here, and a per-image CSV beside it"
+    )
     parser.add_argument("--name", help="what reports call this method")
     parser.add_argument("--native", action="store_true", help="score at each picture's own size, not at 256x256")
 
@@ -34,11 +36,15 @@ def register(commands: Commands) -> None:
     parser = command(commands, "report", report)
     parser.add_argument("scores", type=Path, nargs="+", metavar="RUN_OR_SCORES")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--data", type=Path, action="append", default=[], metavar="DIR", help="where a dataset has moved to")
+    parser.add_argument(
+        "--data", type=Path, action="append", default=[], metavar="DIR", help="where a dataset has moved to"
+    )
 
     parser = command(commands, "bench", bench)
     parser.add_argument("--json", type=Path, metavar="FILE")
-    parser.add_argument("--no-compile", dest="compile", action="store_false", help="skip torch.compile, which takes minutes")
+    parser.add_argument(
+        "--no-compile", dest="compile", action="store_false", help="skip torch.compile, which takes minutes"
+    )
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: CUDA where there is one")
 
 
@@ -69,9 +75,15 @@ def evaluate(args: argparse.Namespace) -> None:
         raise InputError("--split all needs --data.")
     remover = ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter)
     weights = remover.weights
-    held_out = open_folder(args.data).held_out(args.split) if args.data else SceneSplit(args.split, 200, weights.usage.size).held_out()
+    held_out = (
+        open_folder(args.data).held_out(args.split)
+        if args.data
+        else SceneSplit(args.split, 200, weights.usage.size).held_out()
+    )
     method = Pipeline(remover) if args.pipeline else NetworkAlone(weights, args.native)
-    result = scores.evaluate(args.name or weights.origin.get("name", "PACSRNet"), method, held_out, args.native, args.save)
+    result = scores.evaluate(
+        args.name or weights.origin.get("name", "PACSRNet"), method, held_out, args.native, args.save
+    )
     result.summary["weights_path"] = args.weights and str(weights_file(args.weights).resolve())
     result.summary["segmenter"] = args.pipeline and remover.segmenter is not None
     _show(result, args.json)

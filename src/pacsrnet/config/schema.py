@@ -18,6 +18,7 @@ class LossConfig:
     removal_weight: float = 3.0
     removal: str = "charbonnier"
     dice_weight: float = 0.0
+    collateral_weight: float = 0.0
     auxiliary_weight: float = 0.0
 
 

@@ -31,7 +31,10 @@ class Augmentation:
             A.MultiplicativeNoise(multiplier=(0.9, 1.1), per_channel=True, p=0.3),
         ]
         if camera:
-            focus = [A.GaussianBlur(sigma_limit=(0.3, 0.9), blur_limit=(5, 5)), A.Sharpen(alpha=(0.05, 0.3), method="gaussian")]
+            focus = [
+                A.GaussianBlur(sigma_limit=(0.3, 0.9), blur_limit=(5, 5)),
+                A.Sharpen(alpha=(0.05, 0.3), method="gaussian"),
+            ]
             colour += [
                 A.OneOf(focus, p=camera),
                 A.GaussNoise(std_range=(0.004, 0.025), p=camera),

@@ -18,7 +18,9 @@ def _pixels(path: Path, mode: str) -> np.ndarray:
             ImageOps.exif_transpose(picture, in_place=True)
             if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
                 deep = np.asarray(picture)
-                return np.array(Image.fromarray((deep >> 8 if deep.max() > 255 else deep).astype(np.uint8)).convert(mode))
+                return np.array(
+                    Image.fromarray((deep >> 8 if deep.max() > 255 else deep).astype(np.uint8)).convert(mode)
+                )
             return np.array(picture if picture.mode == "L" and mode == "RGBA" else picture.convert(mode))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is not a readable picture: {error}") from error
@@ -37,4 +39,6 @@ def read_mask(path: Path) -> np.ndarray:
 def write_png(path: Path, pixels: np.ndarray) -> None:
     """Save a picture, or a boolean mask as 0 and 255."""
     with atomic(path) as scratch:
-        Image.fromarray(pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels).save(scratch, compress_level=3)
+        Image.fromarray(pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels).save(
+            scratch, compress_level=3
+        )

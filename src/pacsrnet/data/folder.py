@@ -112,7 +112,9 @@ class Folder:
                 "`--split all` scores whatever there is."
             )
         uses = Counter(pair.name for pair in pairs)
-        return Pairs([replace(pair, name=f"{pair.split}_{pair.name}") if uses[pair.name] > 1 else pair for pair in pairs])
+        return Pairs(
+            [replace(pair, name=f"{pair.split}_{pair.name}") if uses[pair.name] > 1 else pair for pair in pairs]
+        )
 
     def held_out(self, split: str) -> HeldOut:
         source = {"path": str(self.root.resolve())}

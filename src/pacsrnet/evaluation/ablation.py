@@ -74,15 +74,33 @@ class Ablation:
 
     def tables(self) -> list[Table]:
         reference = self._reference
-        header = ["Variant", "Seeds", "PSNR", "SSIM", "RMSE (Lab MAE)", "IoU", f"PSNR minus {self.base}", "95% interval"]
+        header = [
+            "Variant",
+            "Seeds",
+            "PSNR",
+            "SSIM",
+            "RMSE (Lab MAE)",
+            "IoU",
+            f"PSNR minus {self.base}",
+            "95% interval",
+        ]
         untouched = []
         if reference:
             row = reference["rows"]["input"]["all"]
-            untouched = [["input", "-", *(_spread([row[m]] if m in row else [], d) for m, d in _DIGITS.items()), "-", "-"]]
-        hashes = [(name, sorted({h for s in seeds.values() for h in s["training_code"]})) for name, seeds in self.results.items()]
+            untouched = [
+                ["input", "-", *(_spread([row[m]] if m in row else [], d) for m, d in _DIGITS.items()), "-", "-"]
+            ]
+        hashes = [
+            (name, sorted({h for s in seeds.values() for h in s["training_code"]}))
+            for name, seeds in self.results.items()
+        ]
         notes = [
             "All-region scores: mean ± standard deviation over seeds. Differences are paired by seed, with t-intervals.",
-            *(f"{name} was scored on another test set, so it is left out." for name, seeds in self.results.items() if len(self._comparable(name)) < len(seeds)),
+            *(
+                f"{name} was scored on another test set, so it is left out."
+                for name, seeds in self.results.items()
+                if len(self._comparable(name)) < len(seeds)
+            ),
             *different_code(hashes),
             *self.failures,
         ]

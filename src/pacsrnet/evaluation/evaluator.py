@@ -32,7 +32,9 @@ class Row:
     """One table row's metrics, by dotted key. `brief` keeps the all-region PSNR and the mask metrics."""
 
     def __init__(self, masks: bool, brief: bool, distributed: bool) -> None:
-        kinds: dict[str, type[RegionMetric]] = {"psnr": PSNR} if brief else {"psnr": PSNR, "ssim": SSIM, "lab_mae": LabMAE}
+        kinds: dict[str, type[RegionMetric]] = (
+            {"psnr": PSNR} if brief else {"psnr": PSNR, "ssim": SSIM, "lab_mae": LabMAE}
+        )
         self.metrics: dict[str, ProtocolMetric] = {
             f"{region}.{name}": kind(region, sync_on_compute=distributed)
             for region in (("all",) if brief else REGIONS)
@@ -105,7 +107,9 @@ class Evaluator:
             if isinstance(metric, RegionMetric):
                 metric.update(result, target, region)
             elif answer.mask is not None:
-                others = torch.zeros_like(shadow) if sample.other_shadows is None else self._tensor(sample.other_shadows)
+                others = (
+                    torch.zeros_like(shadow) if sample.other_shadows is None else self._tensor(sample.other_shadows)
+                )
                 metric.update(self._tensor(answer.mask), shadow, others)
         row.names.append(sample.name)
         row.photos.append(sample.photo or sample.name)

@@ -33,7 +33,11 @@ def resize(pictures: Tensor, height: int, width: int) -> Tensor:
     """Not clipped."""
     if pictures.shape[-2:] == (height, width):
         return pictures
-    return _bicubic(pictures.shape[-2], height).to(pictures) @ pictures @ _bicubic(pictures.shape[-1], width).to(pictures).T
+    return (
+        _bicubic(pictures.shape[-2], height).to(pictures)
+        @ pictures
+        @ _bicubic(pictures.shape[-1], width).to(pictures).T
+    )
 
 
 def resize_mask(mask: Tensor, height: int, width: int) -> Tensor:
@@ -49,7 +53,9 @@ def xyz(pictures: Tensor) -> Tensor:
 def lab(pictures: Tensor) -> Tensor:
     """CIELAB under D50, as MATLAB's `makecform('srgb2lab')`. Libraries, kornia among them, use D65."""
     relative = xyz(pictures) / pictures.new_tensor(_D50).view(3, 1, 1)
-    x, y, z = torch.where(relative > 216 / 24389, relative.clamp_min(0) ** (1 / 3), relative * 841 / 108 + 4 / 29).unbind(1)
+    x, y, z = torch.where(
+        relative > 216 / 24389, relative.clamp_min(0) ** (1 / 3), relative * 841 / 108 + 4 / 29
+    ).unbind(1)
     return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], dim=1)
 
 
@@ -62,5 +68,7 @@ def ssim(first: Tensor, second: Tensor) -> Tensor:
     mixed = (across_colours @ products.flatten(3)).view(len(first), 12, *first.shape[2:])
     mean_1, mean_2, squares, cross = filter2d_separable(mixed, taps, taps, border_type="replicate").split(3, dim=1)
     both, mean_squares = mean_1 * mean_2, mean_1.square() + mean_2.square()
-    similarity = (2 * both + 1e-4) * (2 * (cross - both) + 9e-4) / ((mean_squares + 1e-4) * (squares - mean_squares + 9e-4))
+    similarity = (
+        (2 * both + 1e-4) * (2 * (cross - both) + 9e-4) / ((mean_squares + 1e-4) * (squares - mean_squares + 9e-4))
+    )
     return similarity.mean(dim=(1, 2, 3))

@@ -42,7 +42,9 @@ class Entry:
     def read(cls, path: Path) -> "Entry":
         file = path / "metrics.json" if path.is_dir() else path
         if not file.is_file():
-            raise InputError(f"{file} does not exist. Name finished run folders, or files from `eval` or `score --json`.")
+            raise InputError(
+                f"{file} does not exist. Name finished run folders, or files from `eval` or `score --json`."
+            )
         summary = read_json(file)
         check_format(str(file), summary.get("format"), FORMAT)
         if "rows" not in summary:
@@ -172,7 +174,9 @@ def write_report(paths: Sequence[Path], out: Path, data: Sequence[Path] = ()) ->
     for entry in map(Entry.read, dict.fromkeys(paths)):
         test_sets[entry.summary["fingerprint"], entry.summary["resolution"]].append(entry)
     sections = [
-        _section(list(_named_apart(entries)), f"set{n}-" if len(test_sets) > 1 else "", partial(_find_samples, entries, data))
+        _section(
+            list(_named_apart(entries)), f"set{n}-" if len(test_sets) > 1 else "", partial(_find_samples, entries, data)
+        )
         for n, entries in enumerate(test_sets.values(), start=1)
     ]
     ours = [table for section in sections for table in section.tables]

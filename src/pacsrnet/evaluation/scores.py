@@ -31,7 +31,9 @@ class Scores:
     def save(self, path: Path) -> None:
         """Write the summary to `path`, and the per-image scores beside it."""
         columns = list(dict.fromkeys(key for record in self.per_image for key in record))
-        write_text(per_image_file(path), csv_text([columns, *([r.get(key) for key in columns] for r in self.per_image)]))
+        write_text(
+            per_image_file(path), csv_text([columns, *([r.get(key) for key in columns] for r in self.per_image)])
+        )
         write_json(path, self.summary)
 
 
@@ -111,7 +113,9 @@ def result_files(folder: Path, names: list[str]) -> dict[str, Path]:
     for path in files_in(folder, SUFFIXES):
         found[sample_name(path.name)].append(path)
     if missing := [name for name in names if name not in found]:
-        raise InputError(f"{folder} lacks {len(missing)} of {len(names)} results, as NAME.png or .jpg:{listed(missing)}")
+        raise InputError(
+            f"{folder} lacks {len(missing)} of {len(names)} results, as NAME.png or .jpg:{listed(missing)}"
+        )
     if twice := [" and ".join(path.name for path in found[name]) for name in names if len(found[name]) > 1]:
         raise InputError(f"{folder} has two results for one sample:{listed(twice)}")
     return {name: found[name][0] for name in names}

@@ -100,7 +100,9 @@ def _interval(bounds: Sequence[float] | None, digits: int) -> str:
 
 
 def describe(summary: Summary) -> str:
-    return f"{summary['data']}, {summary['split']} split, {summary['samples']} samples, scored at {summary['resolution']}"
+    return (
+        f"{summary['data']}, {summary['split']} split, {summary['samples']} samples, scored at {summary['resolution']}"
+    )
 
 
 def row_label(summary: Summary, row: str) -> str:
@@ -128,11 +130,31 @@ def score_tables(summaries: Sequence[Summary], prefix: str = "") -> list[Table]:
         for error, row in {"0": s["rows"]["dot"], **s["robustness"]}.items()
     ]
     notes = [*first["notes"], "Intervals are 95%, from a bootstrap over photos.", *_code_notes(summaries)]
-    notes += [f"{n} pictures with no {region} region are left out of its means." for region, n in first["left_out"].items() if n]
+    notes += [
+        f"{n} pictures with no {region} region are left out of its means."
+        for region, n in first["left_out"].items()
+        if n
+    ]
     tables = [
-        Table(f"{prefix}removal", f"Removal: {describe(first)}", ["Method", *REMOVAL_COLUMNS, "All PSNR interval"], removal, notes),
-        Table(f"{prefix}masks", f"Predicted masks: {describe(first)}", ["Method", "IoU", "IoU interval", "BCE", "Collateral"], masks),
-        Table(f"{prefix}clicks", f"Imprecise clicks: {describe(first)}", ["Method", "Error (% of side)", "All PSNR", "IoU", "Collateral"], clicks),
+        Table(
+            f"{prefix}removal",
+            f"Removal: {describe(first)}",
+            ["Method", *REMOVAL_COLUMNS, "All PSNR interval"],
+            removal,
+            notes,
+        ),
+        Table(
+            f"{prefix}masks",
+            f"Predicted masks: {describe(first)}",
+            ["Method", "IoU", "IoU interval", "BCE", "Collateral"],
+            masks,
+        ),
+        Table(
+            f"{prefix}clicks",
+            f"Imprecise clicks: {describe(first)}",
+            ["Method", "Error (% of side)", "All PSNR", "IoU", "Collateral"],
+            clicks,
+        ),
     ]
     return [table for table in tables if table.rows]
 

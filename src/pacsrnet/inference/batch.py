@@ -65,7 +65,9 @@ def plan(source: Path, output: Path, prompts: Sequence[Prompt], mask_output: Pat
     outputs = places(output, [photo.suffix if photo.suffix.lower() in WRITES else ".jpg" for photo in photos])
     masks = places(mask_output, [".png"] * len(photos)) if mask_output else []
     given = [path for path in map(_mask_path, prompts) if path]
-    inputs = {_identity(file) for path in (source, *given) for file in (files_in(path, READS) if path.is_dir() else [path])}
+    inputs = {
+        _identity(file) for path in (source, *given) for file in (files_in(path, READS) if path.is_dir() else [path])
+    }
     uses = Counter(map(_identity, outputs + masks))
     for path in outputs + masks:
         if _identity(path) in inputs:

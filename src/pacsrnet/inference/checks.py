@@ -30,7 +30,9 @@ def check_kinds(kinds: Sequence[str], usage: Usage) -> None:
     for kind in kinds:
         if kind not in known:
             flags = ", ".join(flag for name, flag in _FLAGS.items() if name in known)
-            raise InputError(f"These weights were not trained on the '{kind}' prompt ({_FLAGS[kind]}). They take {flags}.")
+            raise InputError(
+                f"These weights were not trained on the '{kind}' prompt ({_FLAGS[kind]}). They take {flags}."
+            )
 
 
 def checked(prompt: Prompt, height: int, width: int) -> Prompt:

@@ -61,9 +61,13 @@ def is_cut_off(mask: np.ndarray, view: View, shape: tuple[int, ...]) -> bool:
 
 def carried(maps: np.ndarray, source: View, target: View) -> np.ndarray:
     """Maps at one view's resolution, resampled to another's. They are zero where the first view ends."""
-    origin = source.point(target.left + 0.5 * target.width / target.columns - 0.5, target.top + 0.5 * target.height / target.rows - 0.5)
+    origin = source.point(
+        target.left + 0.5 * target.width / target.columns - 0.5, target.top + 0.5 * target.height / target.rows - 0.5
+    )
     across = target.width / target.columns * source.columns / source.width
     down = target.height / target.rows * source.rows / source.height
     to_source = np.array([[across, 0, origin[0] + 1], [0, down, origin[1] + 1]])
     framed = np.pad(maps, 1, mode="edge")  # So that a shared edge does not fade.
-    return cv2.warpAffine(framed, to_source, (target.columns, target.rows), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return cv2.warpAffine(
+        framed, to_source, (target.columns, target.rows), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    )

@@ -64,7 +64,9 @@ class Passes:
 
     def _zoom(self, prompt: Dot | Line | SubjectMask) -> tuple[View, np.ndarray]:
         usage, shape = self.weights.usage, self.pixels.shape
-        subject = Box.around(np.asarray(prompt.mask)) if isinstance(prompt, SubjectMask) else self._guess_subject(prompt)
+        subject = (
+            Box.around(np.asarray(prompt.mask)) if isinstance(prompt, SubjectMask) else self._guess_subject(prompt)
+        )
         side = max(subject.side, 8)
         for field in _FIELDS:
             box = subject.square(field * side)
@@ -111,7 +113,9 @@ class Passes:
     @torch.inference_mode()
     def _remove(self, view: View, prompts: Sequence[Prompt], mask: np.ndarray | None = None) -> Correction | None:
         image, planes = self._inputs(view, prompts)
-        output = self.weights.network(image, planes, None if mask is None else torch.from_numpy(mask)[None, None].to(image))
+        output = self.weights.network(
+            image, planes, None if mask is None else torch.from_numpy(mask)[None, None].to(image)
+        )
         before, after = (x[0].permute(1, 2, 0).contiguous().cpu().numpy() for x in (image, output.image.clamp(0, 1)))
         used = output.mask[0, 0].contiguous().cpu().numpy()
         return Correction(view, before, after, used) if used.max() >= 0.5 else None

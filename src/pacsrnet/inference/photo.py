@@ -78,7 +78,9 @@ def _from_pillow(picture: Image.Image) -> np.ndarray:
     picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith("I"):
         return np.asarray(picture).astype(np.uint16)
-    return np.asarray(picture if picture.mode == "L" else picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
+    return np.asarray(
+        picture if picture.mode == "L" else picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    )
 
 
 def read_bands(source: PhotoSource) -> tuple[np.ndarray, pyvips.Image | None]:
@@ -118,7 +120,9 @@ class Photo:
         bands, original = read_bands(source)
         floats = bands.dtype in (np.float32, np.float64) and bands.min() >= 0 and bands.max() <= 1
         if bands.dtype not in (np.uint8, np.uint16) and not floats:
-            raise InputError(f"A picture array must be uint8, uint16 or floats in [0, 1]. This {bands.dtype} one is not.")
+            raise InputError(
+                f"A picture array must be uint8, uint16 or floats in [0, 1]. This {bands.dtype} one is not."
+            )
         grey, alpha = bands.shape[2] < 3, bands[..., -1].copy() if bands.shape[2] in (2, 4) else None
         pixels = np.repeat(bands[..., :1], 3, axis=2) if grey else np.ascontiguousarray(bands[..., :3])
         path = None if isinstance(source, np.ndarray | Image.Image) else Path(source)

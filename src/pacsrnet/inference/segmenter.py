@@ -40,7 +40,9 @@ class Segmenter:
             model = load(self.name, use_safetensors=True, local_files_only=True)
             log.info("Finding the subject with %s.", self.name)
         except OSError:
-            log.warning("Downloading the segmenter %s (about 150 MB, once). --no-segmenter works without it.", self.name)
+            log.warning(
+                "Downloading the segmenter %s (about 150 MB, once). --no-segmenter works without it.", self.name
+            )
             try:
                 model = load(self.name, use_safetensors=True)
             except Exception as error:  # The hub's client has many of its own.
@@ -63,7 +65,9 @@ class Segmenter:
         points = np.array([view.point(x, y) for x, y in _points(prompt)], np.float32)
         clicks = torch.from_numpy(points)[None, None].to(self.device)
         labels = torch.ones(clicks.shape[:3], dtype=torch.long, device=self.device)
-        output = self._model(image_embeddings=embedding, input_points=clicks, input_labels=labels, multimask_output=True)
+        output = self._model(
+            image_embeddings=embedding, input_points=clicks, input_labels=labels, multimask_output=True
+        )
         x, y = np.clip(points.round().astype(int), 0, _SIDE - 1).T
         candidates = []
         for logits in output.pred_masks[0, 0].float().cpu().numpy():

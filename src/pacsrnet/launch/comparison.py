@@ -40,7 +40,11 @@ def compare_sweep(plan_file: Path) -> None:
         for table in tables:
             write_text(folder / f"{table.name}.csv", table.csv())
             tracker.table(table.name, [table.header, *table.rows])
-        tracker.picture(0, "ablation/differences", folder / "ablation.png")
-    log.info("\n%s\nWrote %s, with .tex, .csv and .png beside it.", "\n".join(t.text() for t in tables), folder / "ablation.md")
+        tracker.picture(0, "ablation/differences", str(folder / "ablation.png"))
+    log.info(
+        "\n%s\nWrote %s, with .tex, .csv and .png beside it.",
+        "\n".join(t.text() for t in tables),
+        folder / "ablation.md",
+    )
     if failures:
         raise RunError(f"The table is incomplete:{listed(failures, len(failures))}")

@@ -38,7 +38,9 @@ def run_sweep(sweep: Sweep) -> None:
             if run.folder.finished:
                 continue
             config = run.freeze(sweep.folder / "configs")
-            status = _wait([sys.executable, "-m", "pacsrnet", "train", str(config), f"--run-dir={run.folder.path}"], request)
+            status = _wait(
+                [sys.executable, "-m", "pacsrnet", "train", str(config), f"--run-dir={run.folder.path}"], request
+            )
             if request.signal:
                 name = signal.Signals(request.signal).name
                 raise RunError(f"The sweep was stopped by {name}. The same command resumes it.", 128 + request.signal)

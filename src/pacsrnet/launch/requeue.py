@@ -25,7 +25,9 @@ def main(run: Path) -> None:
     if "SLURM_ARRAY_TASK_ID" in os.environ:  # One task's plain id is also the whole array's.
         job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     if not may_requeue(run, Path(f"requeues-{job}.json")):
-        sys.exit(f"pacsrnet: {MOST_WITHOUT_PROGRESS} attempts in a row made no progress. Submit again with a longer --time.")
+        sys.exit(
+            f"pacsrnet: {MOST_WITHOUT_PROGRESS} attempts in a row made no progress. Submit again with a longer --time."
+        )
     print(f"Requeueing job {job}.", flush=True)
     subprocess.run(["scontrol", "requeue", job], check=True)
     time.sleep(60)  # SLURM ends this attempt. Were it to end by itself first, it would count as complete.

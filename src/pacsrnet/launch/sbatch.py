@@ -77,7 +77,9 @@ python={shlex.quote(sys.executable)}
 {body}"""
 
 
-def training_script(name: str, job: Path, runs: Sequence[tuple[Path, Path]], ranks_per_node: int, resources: Resources, array: bool) -> str:
+def training_script(
+    name: str, job: Path, runs: Sequence[tuple[Path, Path]], ranks_per_node: int, resources: Resources, array: bool
+) -> str:
     """A job for one run, or an array with a task per run. `runs` holds (configuration, run folder)."""
     cpus = resources.cpus or (8 if resources.gpus else 2)
     memory = resources.mem or (f"{16 * resources.gpus}G" if resources.gpus else None)
@@ -117,5 +119,11 @@ exit $status
 
 
 def table_script(name: str, job: Path, resources: Resources) -> str:
-    options = ["--ntasks=1", "--cpus-per-task=1", "--mem=4G", f"--time={min(20, round(resources.minutes)) or 20}", "--output=slurm-table-%j.log"]
+    options = [
+        "--ntasks=1",
+        "--cpus-per-task=1",
+        "--mem=4G",
+        f"--time={min(20, round(resources.minutes)) or 20}",
+        "--output=slurm-table-%j.log",
+    ]
     return _script(f"{name}-table", options, job, resources, '"$python" -m pacsrnet compare sweep.json\n')

@@ -33,7 +33,9 @@ def submit_sweep(sweep: Sweep, resources: Resources, dry_run: bool) -> None:
     _submit("ablate", sweep.folder, [run for run in sweep.runs if not run.folder.finished], sweep, resources, dry_run)
 
 
-def _submit(name: str, folder: Path, runs: Sequence[Run], sweep: Sweep | None, resources: Resources, dry_run: bool) -> None:
+def _submit(
+    name: str, folder: Path, runs: Sequence[Run], sweep: Sweep | None, resources: Resources, dry_run: bool
+) -> None:
     job = folder / "jobs" / f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
     name = "pacsrnet-" + re.sub(r"[^\w.-]", "_", name)
     scripts = {}
@@ -51,7 +53,9 @@ def _submit(name: str, folder: Path, runs: Sequence[Run], sweep: Sweep | None, r
         print(*scripts.values(), sep="\n")
         return
     if not shutil.which("sbatch"):
-        raise InputError("There is no sbatch here. Submit from a cluster's login node, or see the script with --dry-run.")
+        raise InputError(
+            "There is no sbatch here. Submit from a cluster's login node, or see the script with --dry-run."
+        )
 
     _freeze(job, runs, resources)
     if sweep:

@@ -52,11 +52,17 @@ class Sweep:
         """Write what `comparison` needs. Paths are relative to the file, so the folder can move."""
         up = Path(*[".."] * len(path.parent.relative_to(self.folder).parts))
         runs = [
-            {"variant": run.config.name, "seed": run.config.seed, "folder": str(run.folder.path.relative_to(self.folder))}
+            {
+                "variant": run.config.name,
+                "seed": run.config.seed,
+                "folder": str(run.folder.path.relative_to(self.folder)),
+            }
             for run in self.runs
         ]
         wandb = asdict(self.runs[0].config.wandb)
-        write_json(path, {"format": RUN_FORMAT, "folder": str(up), "runs": runs, "invalid": self.invalid, "wandb": wandb})
+        write_json(
+            path, {"format": RUN_FORMAT, "folder": str(up), "runs": runs, "invalid": self.invalid, "wandb": wandb}
+        )
 
 
 def plan_sweep(
@@ -94,7 +100,13 @@ def plan_sweep(
     runs = []
     for seed in range(first.seed, first.seed + seeds):
         for variant in variants:
-            config = replace(variant, seed=seed, wandb=replace(first.wandb, group=first.wandb.group or f"ablate-{sweep_id}"))
-            place = folder / config.name.replace("/", "_") / run_id(config, identity(config, fingerprints[repr(config.data)]))
+            config = replace(
+                variant, seed=seed, wandb=replace(first.wandb, group=first.wandb.group or f"ablate-{sweep_id}")
+            )
+            place = (
+                folder
+                / config.name.replace("/", "_")
+                / run_id(config, identity(config, fingerprints[repr(config.data)]))
+            )
             runs.append(Run(config, RunFolder(place)))
     return Sweep(folder, runs, invalid)

@@ -39,12 +39,15 @@ class DenseSparseLocalAttention(nn.Module):
     def forward(self, features: Tensor, seeds: Tensor) -> Tensor:
         _, width, rows, columns = features.shape
         (down, tall), (across, wide) = window_side(rows, self.window), window_side(columns, self.window)
-        if (down * tall, across * wide) != (rows, columns):
-            features = F.pad(features, (0, across * wide - columns, 0, down * tall - rows), mode="replicate")
+        for axis, size, missing in ((2, rows, down * tall - rows), (3, columns, across * wide - columns)):
+            if missing:  # Fill the last windows by repeating pixels.
+                features = torch.cat([features, features.narrow(axis, size - missing, missing)], dim=axis)
         there, back = window_order(*self.shuffle(seeds, down * tall, across * wide), down, across)
 
         qkv = self.qkv(reorder(features, there, back)).permute(0, 2, 3, 1)
-        q, k, v = (t.transpose(1, 2) for t in qkv.reshape(-1, tall * wide, 3, self.heads, width // self.heads).unbind(2))
+        q, k, v = (
+            t.transpose(1, 2) for t in qkv.reshape(-1, tall * wide, 3, self.heads, width // self.heads).unbind(2)
+        )
         if self.omega is None:
             attended = F.scaled_dot_product_attention(q, k, v)  # Eq. 5 alone
         else:

@@ -15,7 +15,7 @@ def linear(inputs: int, outputs: int) -> nn.Conv2d:
 
 def stem(inputs: int, outputs: int, stride: int) -> nn.Conv2d:
     """Embeds each stride x stride patch, with a margin of one pixel."""
-    return nn.Conv2d(inputs, outputs, stride + 2, stride, padding=1, padding_mode="replicate")
+    return nn.Conv2d(inputs, outputs, stride + 2, stride, padding=1)
 
 
 def log_light(image: Tensor) -> Tensor:

@@ -38,6 +38,13 @@ class PACSRNet(nn.Module):
             if isinstance(module, Stage):
                 module.recompute = True
 
+    def compile_blocks(self) -> None:
+        """Compile block by block. Blocks of one shape share their code, so this is quicker than compiling all."""
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
+        for stage in self.modules():
+            for block in stage if isinstance(stage, Stage) else ():
+                block.compile(dynamic=False, fullgraph=True)
+
     def _pad(self, maps: Tensor) -> Tensor:
         multiple = self.config.stride * 2 ** (len(self.config.heads) - 1)
         margins = (0, -maps.shape[3] % multiple, 0, -maps.shape[2] % multiple)

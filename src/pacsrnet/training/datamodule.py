@@ -5,9 +5,11 @@ import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
@@ -84,6 +86,9 @@ class ShadowData(LightningDataModule):
         augmentation = Augmentation(data.size, data.camera_rate)
         self.stream = TrainingStream(sources, data.scenes.share, teaching, augmentation, config.seed)
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return super().transfer_batch_to_device(batch, device, dataloader_idx) if isinstance(batch, Batch) else batch
+
     def train_dataloader(self) -> DataLoader[Batch]:
         return DataLoader(
             self.stream,
@@ -99,13 +104,18 @@ class ShadowData(LightningDataModule):
         chosen = [
             (split, index)
             for split in self.validation
-            for index in np.linspace(0, len(split) - 1, min(most or len(split), len(split))).round().astype(int).tolist()
+            for index in np.linspace(0, len(split) - 1, min(most or len(split), len(split)))
+            .round()
+            .astype(int)
+            .tolist()
         ]
         mine = range(self.trainer.global_rank if self.trainer else 0, len(chosen), ranks)
         starts = range(0, -(-len(chosen) // ranks), _VALIDATION_BATCH)
         batches = [list(mine[start : start + _VALIDATION_BATCH]) for start in starts]
         workers = min(2, self.hardware.workers)
-        return DataLoader(_Chosen(chosen), batch_sampler=batches, collate_fn=list, num_workers=workers, worker_init_fn=_start_worker)
+        return DataLoader(
+            _Chosen(chosen), batch_sampler=batches, collate_fn=list, num_workers=workers, worker_init_fn=_start_worker
+        )
 
 
 @dataclass(frozen=True)

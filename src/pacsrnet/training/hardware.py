@@ -66,7 +66,9 @@ class Hardware:
             precision = f"{half}-mixed" if half else "32-true"
         cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) or cpu_count() // devices
         workers = train.workers if train.workers is not None else min(8, max(1, cores - 1)) if on_gpu else 0
-        return cls("cuda" if on_gpu else "cpu", devices, train.nodes, precision, micro_batch, share // micro_batch, workers)
+        return cls(
+            "cuda" if on_gpu else "cpu", devices, train.nodes, precision, micro_batch, share // micro_batch, workers
+        )
 
     @property
     def ranks(self) -> int:
@@ -74,4 +76,6 @@ class Hardware:
 
     def __str__(self) -> str:
         kind = torch.cuda.get_device_name() if self.accelerator == "cuda" else "CPU"
-        return f"{self.ranks} x {kind}, {self.precision}, {self.accumulation} x {self.micro_batch} samples each per step"
+        return (
+            f"{self.ranks} x {kind}, {self.precision}, {self.accumulation} x {self.micro_batch} samples each per step"
+        )

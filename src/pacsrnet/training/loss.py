@@ -25,12 +25,18 @@ def mask_losses(logits: Tensor, truth: Tensor, dice_weight: float) -> Tensor:
     return bce + dice_weight * dice
 
 
+def collateral_loss(logits: Tensor, others: Tensor) -> Tensor:
+    """The soft share of other subjects' shadows that the mask covers. To BCE and Dice they are just background."""
+    return ((logits.sigmoid() * others).sum(dim=(1, 2)) / (others.sum(dim=(1, 2)) + 20)).mean()
+
+
 def joint_loss(output: Output, batch: Batch, config: LossConfig) -> dict[str, Tensor]:
     """The terms by name; `total` is their weighted sum."""
     terms = {"removal": removal_loss(output.image, batch.target / 255, config.removal == "rmse")}
     total = config.removal_weight * terms["removal"]
     if output.logits is not None:
         masks = (mask_losses(output.logits, batch.masks.float(), config.dice_weight) * batch.known).mean(dim=0)
-        terms |= {"prediction": masks[0], "auxiliary": torch.sum(masks[1:])}
+        collateral = collateral_loss(output.logits[:, 0], batch.masks[:, 1] & ~batch.masks[:, 0])
+        terms |= {"prediction": masks[0] + config.collateral_weight * collateral, "auxiliary": torch.sum(masks[1:])}
         total = total + terms["prediction"] + config.auxiliary_weight * terms["auxiliary"]  # Eq. 8
     return terms | {"total": total}

@@ -34,11 +34,13 @@ class ShadowRemoval(LightningModule):
         if config.train.activation_checkpointing:
             self.network.recompute_activations()
         if config.train.compile:
-            self.network.compile(dynamic=False)
+            self.network.compile_blocks()
         self.validation_rows: dict[str, dict[str, Any]] = {}
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
-        output = self.network(batch.image / 255, batch.prompt, batch.masks[:, :1].float(), batch.use_true_mask, batch.seed)
+        output = self.network(
+            batch.image / 255, batch.prompt, batch.masks[:, :1].float(), batch.use_true_mask, batch.seed
+        )
         terms = joint_loss(output, batch, self.config.loss)
         return {"loss": terms["total"]} | {name: value.detach() for name, value in terms.items()}
 
@@ -69,9 +71,6 @@ class ShadowRemoval(LightningModule):
         self._evaluator = Evaluator(brief=True, device=self.device)
         self._evaluator.share(["true_mask", *SUBJECT_KINDS, *SHADOW_KINDS])
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return super().transfer_batch_to_device(batch, device, dataloader_idx) if isinstance(batch, Batch) else batch
-
     def validation_step(self, samples: list[Sample]) -> None:
         method = NetworkAlone(Weights(self.average, self.usage))
         for sample in samples:
@@ -95,6 +94,9 @@ class ShadowRemoval(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Restate Lightning's batch counts from the step, since the passes per step may have changed."""
         loop, step = checkpoint["loops"]["fit_loop"], checkpoint["global_step"]
-        for name, count in (("batch_progress", step * self.trainer.accumulate_grad_batches), ("val_loop.batch_progress", 0)):
+        for name, count in (
+            ("batch_progress", step * self.trainer.accumulate_grad_batches),
+            ("val_loop.batch_progress", 0),
+        ):
             counts = dict.fromkeys(("ready", "started", "processed", "completed"), count)
             loop[f"epoch_loop.{name}"] = {"total": counts, "current": dict(counts), "is_last_batch": False}

@@ -34,6 +34,13 @@ from pacsrnet.training.stopping import Stopped, StopRequest
 from pacsrnet.training.tracking import Tracker, tracking
 
 log = logging.getLogger(__name__)
+_HARMLESS = (
+    ".*does not have many workers",
+    "The `srun` command is available",
+    "The ``compute`` method",  # Of a validation row that this data has no samples for.
+    "Grad strides do not match",  # Of 1x1 kernels, where both layouts are the same memory.
+    ".*LeafSpec",
+)
 
 
 def starting_network(config: Config) -> PACSRNet | None:
@@ -78,7 +85,13 @@ def train(config: Config, run_dir: Path | None = None) -> RunFolder:
             described = asdict(config) | {"data_name": data.name, "data_fingerprint": data.fingerprint}
             run = {"id": folder.record()["wandb_id"], "name": f"{config.name}-seed{config.seed}", "config": described}
             tracker = stack.enter_context(tracking(folder.path, config.wandb, job_type=config.name[:60], **run))
-        origin = {"name": config.name, "recipe": config.recipe, "seed": config.seed, "data": data.name, **code_version()}
+        origin = {
+            "name": config.name,
+            "recipe": config.recipe,
+            "seed": config.seed,
+            "data": data.name,
+            **code_version(),
+        }
         try:
             _fit(module, data, Journal(folder, tracker, data.first_step, data.validation[0], origin), request)
         except Exception as error:
@@ -94,9 +107,8 @@ def train(config: Config, run_dir: Path | None = None) -> RunFolder:
 def _quieten() -> None:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     logging.getLogger("lightning.fabric").setLevel(logging.ERROR)
-    for message in (".*does not have many workers", ".*`compute` method|.*``compute`` method", ".*LeafSpec"):
+    for message in _HARMLESS:
         warnings.filterwarnings("ignore", message)
-    warnings.filterwarnings("ignore", "Grad strides do not match")  # Of 1x1 kernels, where both layouts are one.
     cv2.setNumThreads(0)  # Its thread pool only competes with torch's.
 
 
@@ -114,7 +126,9 @@ def _banner(module: ShadowRemoval, data: ShadowData, folder: RunFolder) -> None:
         module.zero_grad()
         samples = (config.train.max_steps - data.first_step) * config.train.batch_size
         hours = (time.perf_counter() - began) * samples / 3600
-        estimate = f"{hours / 24:.0f} days" if hours > 48 else f"{hours:.1f} hours" if hours > 1 else f"{hours * 60:.0f} min"
+        estimate = (
+            f"{hours / 24:.0f} days" if hours > 48 else f"{hours:.1f} hours" if hours > 1 else f"{hours * 60:.0f} min"
+        )
         log.warning("On this CPU the paper recipe will take about %s. `--recipe quick` takes minutes.", estimate)
 
 
@@ -195,4 +209,6 @@ def _finish(config: Config, data: ShadowData, folder: RunFolder, tracker: Tracke
     tracker.table("test/table", plain_rows(scores.summary))
     tracker.summarise({f"test/{key}": value for key, value in flatten(scores.summary["rows"])})
     folder.update(status="finished")
-    log.info("\n%s\nWeights: %s\nReport:  %s", summary_text(scores.summary), folder.weights_file, folder.path / "report.html")
+    log.info(
+        "\n%s\nWeights: %s\nReport:  %s", summary_text(scores.summary), folder.weights_file, folder.path / "report.html"
+    )

@@ -45,7 +45,9 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError) as error:
-            raise InputError(f"Another process is running in {folder}. Wait for it, or use another --run-dir.") from error
+            raise InputError(
+                f"Another process is running in {folder}. Wait for it, or use another --run-dir."
+            ) from error
         yield
 
 
@@ -84,7 +86,9 @@ class RunFolder:
         """Refuse a folder that holds another run, or files that a run would overwrite."""
         present = {path.name for path in entries(self.path)} if self.path.is_dir() else set()
         if not (record := self.record()):
-            if taken := sorted(present & {"config.yaml", "checkpoints", "model.safetensors", "metrics.json", "report.html"}):
+            if taken := sorted(
+                present & {"config.yaml", "checkpoints", "model.safetensors", "metrics.json", "report.html"}
+            ):
                 raise InputError(f"{self.path} is not a run folder, but holds {taken[0]}. Use another --run-dir.")
             return
         before = Config().result_settings() | record["settings"]  # Settings newer than the run had their defaults.

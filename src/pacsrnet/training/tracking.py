@@ -3,7 +3,7 @@
 import logging
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -17,27 +17,32 @@ log = logging.getLogger(__name__)
 
 
 class Tracker:
-    """Logs to a W&B run, or without one does nothing."""
+    """Logs to a W&B run, or without one does nothing. If W&B fails, logging ends and the work goes on."""
 
     def __init__(self, run: "wandb.Run | None" = None) -> None:
         self.run = run
 
-    def log(self, step: int, values: Mapping[str, Any]) -> None:
-        if self.run:  # Steps may repeat after a resume, which W&B's own step counter would refuse.
-            self.run.log({"step": step, **values})
+    def use(self, action: Callable[["wandb.Run"], object]) -> None:
+        try:
+            if self.run:
+                action(self.run)
+        except Exception as error:  # Its service process raises many kinds when it is gone.
+            log.warning("W&B logging has stopped: %s", error)
+            self.run = None
 
-    def picture(self, step: int, name: str, picture: np.ndarray | Path) -> None:
-        if self.run:
-            self.log(step, {name: wandb.Image(str(picture) if isinstance(picture, Path) else picture)})
+    def log(self, step: int, values: Mapping[str, Any]) -> None:
+        # Steps may repeat after a resume, which W&B's own step counter would refuse.
+        self.use(lambda run: run.log({"step": step, **values}))
+
+    def picture(self, step: int, name: str, picture: np.ndarray | str) -> None:
+        self.use(lambda run: run.log({"step": step, name: wandb.Image(picture)}))
 
     def table(self, name: str, rows: Sequence[Sequence[Any]]) -> None:
         """`rows` begins with the header."""
-        if self.run:
-            self.run.log({name: wandb.Table(columns=list(rows[0]), data=[list(row) for row in rows[1:]])})
+        self.use(lambda run: run.log({name: wandb.Table(columns=list(rows[0]), data=[list(row) for row in rows[1:]])}))
 
     def summarise(self, values: Mapping[str, Any]) -> None:
-        if self.run:
-            self.run.summary.update(dict(values))
+        self.use(lambda run: run.summary.update(dict(values)))
 
 
 def _start(folder: Path, config: WandbConfig, /, **run: Any) -> "wandb.Run":
@@ -70,11 +75,11 @@ def tracking(folder: Path, config: WandbConfig, /, **run: Any) -> Iterator[Track
     started.define_metric("*", step_metric="step")
     if not started.offline:
         log.info("W&B: %s", started.url)
+    tracker, offline = Tracker(started), started.offline
     try:
-        yield Tracker(started)
+        yield tracker
         failed = False
     finally:
-        offline = started.offline
-        started.finish(exit_code=int(failed))
+        tracker.use(lambda run: run.finish(exit_code=int(failed)))
         if offline:
             log.info("W&B logged offline. To upload: wandb sync %s/offline-run-*", shlex.quote(str(folder / "wandb")))

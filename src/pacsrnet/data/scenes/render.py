@@ -156,7 +156,11 @@ def _soften(shadow: np.ndarray, foot: np.ndarray, softness: float) -> np.ndarray
 
 
 def _draw_subjects(
-    rng: np.random.Generator, camera: Camera, light: np.ndarray, subjects: list[tuple[np.ndarray, np.ndarray]], size: int
+    rng: np.random.Generator,
+    camera: Camera,
+    light: np.ndarray,
+    subjects: list[tuple[np.ndarray, np.ndarray]],
+    size: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The subjects on black, and a map of their numbers from 1. Parts are drawn far to near, brighter sunwards."""
     picture, labels = np.zeros((size, size, 3), np.uint8), np.zeros((size, size), np.uint8)

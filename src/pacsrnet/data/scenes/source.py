@@ -43,7 +43,9 @@ def scene_sample(scene: Scene, chosen: Sequence[int], name: str = "", photo: str
     before, after = scene.shade(everyone), scene.shade([n for n in everyone if n not in chosen])
     others = scene.mask(after)
     subjects = tuple(scene.bodies[n] for n in chosen if n < len(scene.bodies))
-    return Sample(name, scene.picture(before), scene.picture(after), scene.mask(before) & ~others, subjects, others, photo)
+    return Sample(
+        name, scene.picture(before), scene.picture(after), scene.mask(before) & ~others, subjects, others, photo
+    )
 
 
 @dataclass(frozen=True)

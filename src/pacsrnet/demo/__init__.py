@@ -1,0 +1,1 @@
+"""`pacsrnet demo`: the web page."""

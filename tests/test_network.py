@@ -1,0 +1,169 @@
+import json
+import pickle
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import save_file
+from torch.utils.data import default_collate
+
+from pacsrnet import InputError
+from pacsrnet.bench.measure import giga_macs
+from pacsrnet.config.load import load_config
+from pacsrnet.config.schema import LossConfig
+from pacsrnet.models.config import ModelConfig
+from pacsrnet.models.light_ratio import light_ratio
+from pacsrnet.models.pacsrnet import PACSRNet
+from pacsrnet.models.weights import Usage, Weights, load_weights
+from pacsrnet.training.datamodule import ShadowData
+from pacsrnet.training.loss import joint_loss
+
+SMALL = load_config("full", "smoke").model
+
+
+def randomised(config=SMALL):
+    """A fresh network is the identity, which would pass most of these tests for nothing."""
+    torch.manual_seed(0)
+    network = PACSRNet(config)
+    torch.nn.init.normal_(network.removal.head.weight, std=0.05)
+    return network
+
+
+@pytest.fixture(scope="module")
+def batch():
+    stream = ShadowData(load_config("full", "smoke", overrides=["data.true_mask_rate=0"])).stream
+    return default_collate([stream[position] for position in range(4)])
+
+
+def forward(network, batch):
+    return network(batch.image / 255, batch.prompt, batch.masks[:, :1].float(), batch.use_true_mask, batch.seed)
+
+
+def without_gradient(module):
+    return [name for name, p in module.named_parameters() if p.grad is None or not p.grad.abs().sum() > 0]
+
+
+@pytest.mark.parametrize("experiment", ["full", "removal_only", "no_sfi", "no_sparse", "no_guidance"])
+def test_every_parameter_gets_a_gradient(experiment, batch):
+    network = randomised(load_config(experiment, "smoke").model)
+    joint_loss(forward(network, batch), batch, LossConfig())["total"].backward()
+    assert without_gradient(network) == []
+
+
+@pytest.mark.parametrize("route", ["mask", "guidance"])
+def test_the_removal_loss_alone_reaches_the_prompt_aware_module(route, batch):
+    network = randomised(replace(SMALL, guidance=route == "guidance"))
+    batch = batch._replace(use_true_mask=torch.full((4,), route == "guidance"))
+    joint_loss(forward(network, batch), batch, LossConfig())["removal"].backward()
+    assert without_gradient(network.prompt_aware) == ([] if route == "mask" else ["head.weight", "head.bias"])
+
+
+def test_the_default_loss_is_three_l1_plus_bce(batch):
+    output = forward(randomised(), batch)
+    l1 = (output.image - batch.target / 255).abs().mean()
+    bce = torch.nn.functional.binary_cross_entropy(output.mask, batch.masks[:, :1].float())
+    assert joint_loss(output, batch, LossConfig())["total"].item() == pytest.approx((3 * l1 + bce).item(), abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "part"),
+    [
+        ("no_sfi", ".frequency."),
+        ("no_sparse", ".omega"),
+        ("no_guidance", ".guidance."),
+        ("removal_only", "prompt_aware."),
+    ],
+)
+def test_a_switch_removes_its_parameters(experiment, part):
+    full, reduced = (set(PACSRNet(load_config(name, "smoke").model).state_dict()) for name in ("full", experiment))
+    gone = {name for name in full if part in name or (experiment == "removal_only" and ".guidance." in name)}
+    assert gone and reduced == full - gone
+
+
+def test_it_overfits_one_batch(batch):
+    torch.manual_seed(0)
+    network = PACSRNet(replace(SMALL, prompt_widths=[16, 16, 16]))
+    optimizer, batch = torch.optim.Adam(network.parameters(), 4e-3), type(batch)(*(x[:2] for x in batch))
+    for _ in range(220):
+        optimizer.zero_grad()
+        joint_loss(output := forward(network, batch), batch, LossConfig(dice_weight=1))["total"].backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+        optimizer.step()
+    found, truth = output.mask[:, 0] > 0.5, batch.masks[:, 0]
+    assert (found & truth).sum() / (found | truth).sum() > 0.85
+    before, after = ((x - batch.target / 255).square().mean() for x in (batch.image / 255, output.image))
+    assert after < before / 4
+
+
+@given(st.integers(1, 90), st.integers(1, 90))
+def test_a_fresh_network_is_the_identity_at_any_size(height, width):
+    image = torch.rand(1, 3, height, width)
+    output = PACSRNet(SMALL)(image, torch.rand(1, 8, height, width))
+    assert torch.equal(output.image, image)
+    assert output.mask.shape == (1, 1, height, width)
+
+
+def test_a_sample_does_not_depend_on_its_batch(batch):
+    network = randomised()
+    alone = forward(network, type(batch)(*(x[2:3] for x in batch))).image
+    torch.testing.assert_close(alone, forward(network, batch).image[2:3])
+    assert not torch.allclose(alone, forward(network, batch._replace(seed=batch.seed + 1)).image[2:3])
+
+
+def test_recomputing_activations_keeps_the_gradients(batch):
+    plain, thrifty = randomised(), randomised()
+    thrifty.recompute_activations()
+    for network in (plain, thrifty):
+        forward(network, batch).image.square().sum().backward()
+    torch.testing.assert_close(*([p.grad for p in network.parameters()] for network in (plain, thrifty)))
+
+
+def test_the_whole_network_compiles_without_a_graph_break(batch):
+    network = randomised()
+    compiled = torch.compile(network, fullgraph=True, backend="eager")
+    torch.testing.assert_close(forward(compiled, batch).image, forward(network, batch).image)
+
+
+def test_the_paper_scale_removal_module_is_within_a_tenth_of_homoformer():
+    with torch.device("meta"):
+        network = PACSRNet(ModelConfig(prompt_aware=False))
+        image = torch.empty(1, 3, 256, 256)
+        assert giga_macs(lambda: network(image, image, image[:, :1])) == pytest.approx(35.6, rel=0.1)
+    assert sum(p.numel() for p in network.parameters()) == pytest.approx(17.8e6, rel=0.1)
+
+
+def test_the_light_ratio_reads_a_shadows_strength():
+    mask = torch.zeros(1, 1, 64, 64)
+    assert light_ratio(torch.rand(1, 3, 64, 64), mask).abs().max() == 0
+    mask[..., 20:44, 16:50] = 1
+    image = 0.77 - mask * torch.tensor([0.6, 0.4, 0.0]).view(1, 3, 1, 1)
+    torch.testing.assert_close(light_ratio(image, mask).exp().flatten(), torch.tensor([4.0, 2, 1]), atol=0.1, rtol=0)
+
+
+def test_weights_come_back_whole(tmp_path):
+    saved = Weights(randomised(), Usage(["dot"], 64), {"step": 3})
+    saved.save(tmp_path / "model.safetensors")
+    loaded = load_weights(tmp_path)
+    assert (loaded.usage, loaded.origin, loaded.network.config) == (saved.usage, saved.origin, SMALL)
+    torch.testing.assert_close(loaded.network.state_dict(), saved.network.state_dict(), atol=0, rtol=0)
+
+
+def test_foreign_newer_and_pickled_weights_are_refused(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    save_file({"weight": torch.ones(1)}, "foreign.safetensors")
+    save_file({}, "newer.safetensors", {"pacsrnet": json.dumps({"format": 99})})
+    (tmp_path / "pickled.pt").write_bytes(pickle.dumps(Trap()))
+    for name, reason in (
+        ("foreign.safetensors", "not a pacsrnet"),
+        ("newer.safetensors", "Upgrade"),
+        ("pickled.pt", "not a pacsrnet"),
+        ("absent", "No weights"),
+    ):
+        with pytest.raises(InputError, match=reason):
+            load_weights(name)
+    assert not (tmp_path / "ran").exists()

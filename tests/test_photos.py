@@ -1,0 +1,143 @@
+"""Pictures as people have them, through `pacsrnet remove`."""
+
+import io
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import pyvips
+from helpers import ROOT, box, ground, save, shaded
+from PIL import Image, ImageCms
+
+from pacsrnet import ShadowMask
+
+SHAPE = (96, 128)
+SHADOW = box(20, 30, 60, 60, *SHAPE)
+FAR = ~box(8, 18, 72, 72, *SHAPE)
+PHOTO = shaded(ground(3, *SHAPE) // 8 + 150, SHADOW)
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+@pytest.fixture
+def remove(cli):
+    save("mask.png", SHADOW)
+    return lambda source, output: cli("remove", source, "--shadow-mask", "mask.png", "-o", output)
+
+
+def assert_shadow_gone_and_rest_identical(before, after):
+    assert after.shape == before.shape and after.dtype == before.dtype
+    assert np.array_equal(after[FAR], before[FAR])
+    assert after[SHADOW].mean() > 1.2 * before[SHADOW].mean()
+
+
+def vips(path):
+    return pyvips.Image.new_from_buffer(Path(path).read_bytes(), "")
+
+
+@pytest.mark.parametrize("output", [".png", ".tif", ".webp"])
+@pytest.mark.parametrize("source", [".jpg", ".PNG", ".webp", ".tiff"])
+def test_lossless_outputs_keep_far_pixels_and_the_profile(remove, source, output):
+    remove(save(f"in[1]{source}", PHOTO, icc_profile=PROFILE), f"out{output}").ok()
+    assert_shadow_gone_and_rest_identical(vips(f"in[1]{source}").numpy(), np.array(Image.open(f"out{output}")))
+    assert Image.open(f"out{output}").info["icc_profile"] == PROFILE
+
+
+@pytest.mark.parametrize(("mode", "kept"), [("L", "L"), ("LA", "LA"), ("RGBA", "RGBA"), ("P", "RGB")])
+def test_grey_palette_and_alpha(remove, mode, kept):
+    picture = Image.fromarray(PHOTO).quantize() if mode == "P" else Image.fromarray(PHOTO).convert(mode)
+    if "A" in mode:
+        picture.putalpha(Image.linear_gradient("L").resize(picture.size))
+    picture.save("in.png")
+    remove("in.png", "out.png").ok()
+    remove("in.png", "out.jpg").ok()
+    assert_shadow_gone_and_rest_identical(np.array(picture.convert(kept)), np.array(Image.open("out.png")))
+    if "A" in mode:
+        assert Image.open("out.png").getchannel("A") == picture.getchannel("A")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("space", ["rgb16", "grey16"])
+def test_sixteen_bits_survive(remove, suffix, space):
+    deep = PHOTO.astype(np.uint16) * 256 + np.random.default_rng(0).integers(256, size=PHOTO.shape, dtype=np.uint16)
+    deep = deep if space == "rgb16" else deep[..., 0]
+    pyvips.Image.new_from_array(deep, interpretation=space).write_to_file(f"in{suffix}")
+    remove(f"in{suffix}", f"out{suffix}").ok()
+    remove(f"in{suffix}", "out.jpg").ok()
+    assert_shadow_gone_and_rest_identical(deep, vips(f"out{suffix}").numpy())
+    assert np.abs(np.array(Image.open("out.jpg"))[FAR] - deep[FAR] / 257).mean() < 2
+
+
+@pytest.mark.parametrize("profiled", [True, False])
+def test_cmyk_stays_cmyk_where_the_format_allows(remove, profiled):
+    inks = pyvips.Image.new_from_array(PHOTO, interpretation="srgb").icc_transform("cmyk", input_profile="srgb")
+    inks.write_to_file("in.tif", keep="icc" if profiled else "none")
+    for output in ("out.tif", "out.png", "out.jpg"):
+        remove("in.tif", output).ok()
+    before, after = inks.numpy(), vips("out.tif").numpy()
+    assert np.array_equal(after[FAR], before[FAR]) and after[SHADOW].mean() < 0.8 * before[SHADOW].mean()
+    assert np.abs(np.array(Image.open("out.png")).astype(int) - PHOTO)[FAR].mean() < 6
+    assert Image.open("out.jpg").mode == "CMYK"
+
+
+@pytest.mark.parametrize(
+    ("orientation", "turn"), [(3, Image.ROTATE_180), (6, Image.ROTATE_90), (8, Image.ROTATE_270), (5, Image.TRANSPOSE)]
+)
+def test_a_rotated_photo_gives_the_result_of_its_upright_copy(remove, remover, orientation, turn):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(PHOTO).transpose(turn).save("turned.png", exif=exif)
+    remove("turned.png", "a.png").ok()
+    remove(save("upright.png", PHOTO), "b.png").ok()
+    assert (
+        np.array_equal(Image.open("a.png"), Image.open("b.png")) and Image.open("a.png").getexif().get(0x0112, 1) == 1
+    )
+    assert np.array_equal(remover.predict(Image.open("turned.png"), ShadowMask(SHADOW)).image, Image.open("b.png"))
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+def test_exif_survives_without_its_thumbnail(remove, suffix):
+    thumbnail = io.BytesIO()
+    Image.fromarray(PHOTO[::4, ::4]).save(thumbnail, "JPEG")
+    image = pyvips.Image.new_from_array(PHOTO, interpretation="srgb").copy()
+    image.set_type(pyvips.GValue.gstr_type, "exif-ifd0-Model", "Pinhole")
+    image.set_type(pyvips.GValue.blob_type, "jpeg-thumbnail-data", thumbnail.getvalue())
+    image.write_to_file("in.jpg")
+    assert thumbnail.getvalue() in Path("in.jpg").read_bytes()
+    remove("in.jpg", f"out{suffix}").ok()
+    assert Image.open(f"out{suffix}").getexif()[0x0110] == "Pinhole"
+    assert thumbnail.getvalue()[-200:] not in Path(f"out{suffix}").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["rotated.heic", "ten-bit.heic"])
+def test_heic_is_read_upright_with_its_metadata(remove, name):
+    """The files hold PHOTO. The first is stored sideways, as an iPhone held upright stores it."""
+    remove(ROOT / "tests/files" / name, "out.png").ok()
+    result = vips("out.png")
+    pixels = result.numpy() / (257 if name == "ten-bit.heic" else 1)
+    assert np.abs(pixels - PHOTO)[FAR].mean() < 3 and pixels[SHADOW].mean() > 1.2 * PHOTO[SHADOW].mean()
+    assert result.get("exif-ifd0-Model").startswith("Pinhole") and result.get("orientation") == 1
+    assert "icc-profile-data" in result.get_fields()
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif", ".heic"])
+def test_a_truncated_file_is_refused(remove, suffix):
+    whole = ROOT / "tests/files/rotated.heic" if suffix == ".heic" else save(f"whole{suffix}", PHOTO)
+    Path(f"cut{suffix}").write_bytes(whole.read_bytes()[: whole.stat().st_size * 9 // 10])
+    remove(f"cut{suffix}", "out.png").refused(f"cut{suffix} is truncated, damaged or not a picture")
+    assert not Path("out.png").exists()
+
+
+@pytest.mark.parametrize("content", [b"", b"hello", b'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>'])
+def test_a_file_that_is_no_photo_is_refused(remove, content):
+    Path("in.jpg").write_bytes(content)
+    remove("in.jpg", "out.png").refused("in.jpg is")
+
+
+def test_an_oversized_picture_is_refused_from_its_header(remove):
+    data = bytearray(save("small.png", PHOTO).read_bytes())
+    data[16:24] = struct.pack(">II", 20000, 6001)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    Path("huge.png").write_bytes(data)
+    remove("huge.png", "out.png").refused("20000x6001, over the limit of 120 megapixels")

@@ -1,0 +1,100 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from helpers import box, ground, shaded
+
+from pacsrnet.config.load import load_config
+from pacsrnet.data.augment import Augmentation
+from pacsrnet.data.folder import open_folder
+from pacsrnet.data.order import shuffled_index
+from pacsrnet.data.sample import Sample
+from pacsrnet.data.scenes.source import SceneSplit, scene_sample
+from pacsrnet.data.shadow_parts import derive_mask, one_shadow
+from pacsrnet.training.datamodule import ShadowData
+
+
+@pytest.fixture(scope="module")
+def scenes():
+    return [SceneSplit("val", 100, 96).scene(index) for index in range(100)]
+
+
+def test_scenes_are_varied_and_their_shadows_often_meet(scenes):
+    assert {len(scene.bodies) for scene, _ in scenes} == {2, 3, 4, 5}
+    meeting, directions, strengths = [], set(), []
+    for scene, subjects in scenes:
+        masks = [scene.mask(layer) for layer in scene.blocked[: len(scene.bodies)]]
+        meeting.append((sum(cv2.dilate(m.view(np.uint8), np.ones((2, 2))) for m in masks) > 1).any())
+        body, shadow = np.argwhere(scene.bodies[subjects[0]]), np.argwhere(masks[subjects[0]])
+        directions.add(tuple(shadow.mean(axis=0) > (body[:, 0].max(), body[:, 1].mean())))
+        strengths.append(scene.shaded[masks[subjects[0]]].mean() / scene.lit[masks[subjects[0]]].mean())
+    assert np.mean(meeting) >= 0.25
+    assert len(directions) == 4
+    assert min(strengths) < 0.3 and max(strengths) > 0.6
+
+
+def test_the_target_lacks_the_chosen_shadow_and_keeps_the_others(scenes):
+    for scene, subjects in scenes:
+        sample = scene_sample(scene, subjects[:1])
+        change = sample.target.astype(int) - sample.image
+        assert change.min() >= 0 and change[sample.shadow].mean() > 3
+        assert not change[scene.blocked[subjects[0]] == 0].any()
+        assert not change[np.delete(scene.blocked, subjects[0], axis=0).max(axis=0) == 255].any()
+        assert np.array_equal(scene_sample(scene, range(len(scene.blocked))).target, scene.lit)
+
+
+def test_splits_share_no_scene():
+    pictures = {
+        SceneSplit(split, 5, 48)[i].image.tobytes() for split in ("train", "val", "test", "export") for i in range(5)
+    }
+    assert len(pictures) == 20
+
+
+def test_an_example_is_a_function_of_seed_and_position():
+    streams = [
+        ShadowData(load_config("full", "smoke", overrides=[f"seed={s}", "data.camera_rate=0.5"])).stream
+        for s in (1, 1, 2)
+    ]
+    forwards, backwards = [streams[0][p] for p in range(12)], [streams[1][p] for p in reversed(range(12))]
+    torch.testing.assert_close(forwards, backwards[::-1], atol=0, rtol=0)
+    assert not torch.equal(streams[2][0].image, forwards[0].image)
+
+
+def test_each_epoch_shows_every_sample_once_in_a_new_order():
+    first, second = ([shuffled_index(3, epoch * 50 + place, 50) for place in range(50)] for epoch in range(2))
+    assert sorted(first) == sorted(second) == list(range(50)) and first != second
+
+
+@pytest.mark.parametrize("with_subject", [True, False])
+def test_augmentation_treats_photo_target_and_masks_alike(with_subject):
+    shadow, lit = box(6, 10, 22, 26), ground(0)
+    sample = Sample("", shaded(lit, shadow), lit, shadow, (shadow,) * with_subject)
+    results = [Augmentation(48, camera=0)(sample, np.random.default_rng(seed)) for seed in range(25)]
+    for out in results:
+        inside, near = (f(out.shadow.view(np.uint8), np.ones((9, 9))).view(bool) for f in (cv2.erode, cv2.dilate))
+        border = np.pad(np.zeros((40, 40), bool), 4, constant_values=True)
+        assert np.array_equal(out.image[~near & ~border], out.target[~near & ~border])
+        assert (out.image[inside & ~border] < 0.8 * out.target[inside & ~border]).all()
+        assert all(np.array_equal(subject, out.shadow) for subject in out.subjects)
+    assert len({out.image.tobytes() for out in results}) > 10
+
+
+def test_one_shadow_of_several_keeps_the_rest_in_the_target():
+    large, small, lit = box(2, 2, 20, 20), box(30, 22, 38, 30), ground(0)
+    single = one_shadow(Sample("", shaded(lit, large | small), lit, large | small))
+    assert np.array_equal(single.shadow, large) and np.array_equal(single.other_shadows, small)
+    assert np.array_equal(single.target, shaded(lit, small))
+
+
+def test_a_mask_is_derived_from_its_pair():
+    shadow, lit = box(6, 10, 22, 26), ground(0)
+    assert np.array_equal(derive_mask(shaded(lit, shadow), lit), shadow)
+    assert not derive_mask(lit - 2, lit).any()
+
+
+def test_written_scenes_read_back_unchanged(cli, tmp_path):
+    cli("data", "scenes", "out", "--count", 4, "--size", 64).ok()
+    written, rendered = open_folder(tmp_path / "out").split("all"), SceneSplit("export", 4, 64)
+    for field in ("image", "target", "shadow", "subjects", "other_shadows"):
+        assert np.array_equal(getattr(written[3], field), getattr(rendered[3], field))
+    cli("data", "scenes", "out").refused("nothing is overwritten")
