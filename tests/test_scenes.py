@@ -79,6 +79,14 @@ def test_augmentation_treats_photo_target_and_masks_alike(with_subject):
     assert len({out.image.tobytes() for out in results}) > 10
 
 
+def test_transforms_draw_independently():
+    sample = Sample("", ground(0), ground(0), box(0, 0, 9, 9), (box(0, 0, 9, 9),))
+    results = [Augmentation(32, camera=0)(sample, np.random.default_rng(seed)) for seed in range(60)]
+    for mirrored in (True, False):  # Either way, colours are sometimes changed and sometimes not.
+        pictures = [out.image.tobytes() for out in results if out.shadow[0, -1] == mirrored]
+        assert 5 < len(set(pictures)) < len(pictures) - 5
+
+
 def test_one_shadow_of_several_keeps_the_rest_in_the_target():
     large, small, lit = box(2, 2, 20, 20), box(30, 22, 38, 30), ground(0)
     single = one_shadow(Sample("", shaded(lit, large | small), lit, large | small))

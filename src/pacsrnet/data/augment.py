@@ -1,5 +1,6 @@
 """Augmentation, applied alike to the photo, the target and the masks."""
 
+import random
 from dataclasses import replace
 from typing import Any
 
@@ -46,7 +47,8 @@ class Augmentation:
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         pipeline = self.whole if sample.subjects else self.cropped
-        pipeline.set_random_seed(int(rng.integers(2**31)))  # Otherwise it repeats itself across workers and epochs.
+        # Left alone it repeats itself across workers. `set_random_seed` would give all transforms the same draws.
+        pipeline.set_random_state(rng, random.Random(int(rng.integers(2**31))))
         others = np.zeros_like(sample.shadow) if sample.other_shadows is None else sample.other_shadows
         stacked = cv2.merge([mask.view(np.uint8) * 255 for mask in (sample.shadow, others, *sample.subjects)])
         out = pipeline(image=sample.image, target=sample.target, mask=stacked)

@@ -22,7 +22,8 @@ from pacsrnet.prompts.kinds import AllShadows, ShadowDot
 _SUBJECT, _SHADOW = "the subject", "the shadow"
 _CANVAS_STYLE = """
 div { position: relative; width: fit-content; margin: auto; }
-img { display: block; margin: 0; max-width: 100%; max-height: 70vh; min-width: min(480px, 100%); cursor: crosshair; touch-action: none; }
+img { display: block; margin: 0; max-width: 100%; max-height: 70vh; min-width: min(480px, 40vw); }
+img { cursor: crosshair; touch-action: none; }
 svg { position: absolute; inset: 0; width: 100%; height: 100%; pointer-events: none; }
 polyline { fill: none; stroke: #eb1e32; stroke-width: 6; stroke-linecap: round; vector-effect: non-scaling-stroke; }
 """

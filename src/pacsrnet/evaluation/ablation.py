@@ -95,7 +95,7 @@ class Ablation:
             for name, seeds in self.results.items()
         ]
         notes = [
-            "All-region scores: mean ± standard deviation over seeds. Differences are paired by seed, with t-intervals.",
+            "All-region mean ± standard deviation over seeds. Differences are paired by seed, with t-intervals.",
             *(
                 f"{name} was scored on another test set, so it is left out."
                 for name, seeds in self.results.items()

@@ -17,7 +17,7 @@ READS = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".heic", ".heif")
 _JPEG, _TIFF = {"Q": 95, "subsample_mode": "off"}, {"compression": "deflate"}
 WRITES: dict[str, dict[str, object]] = {
     **dict.fromkeys((".jpg", ".jpeg"), _JPEG),
-    **dict.fromkeys((".tif", ".tiff"), dict(_TIFF)),
+    **dict.fromkeys((".tif", ".tiff"), _TIFF),
     ".png": {"compression": 3},
     ".webp": {"lossless": True, "exact": True, "effort": 1},
 }

@@ -39,6 +39,7 @@ _HARMLESS = (
     "The `srun` command is available",
     "The ``compute`` method",  # Of a validation row that this data has no samples for.
     "Grad strides do not match",  # Of 1x1 kernels, where both layouts are the same memory.
+    "`broadcast_buffers` is deprecated",  # Its replacement is newer than some versions of torch that we take.
     ".*LeafSpec",
 )
 
