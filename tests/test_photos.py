@@ -54,7 +54,7 @@ def test_grey_palette_and_alpha(remove, mode, kept):
     remove("in.png", "out.jpg").ok()
     assert_shadow_gone_and_rest_identical(np.array(picture.convert(kept)), np.array(Image.open("out.png")))
     if "A" in mode:
-        assert Image.open("out.png").getchannel("A") == picture.getchannel("A")
+        assert np.array_equal(Image.open("out.png").getchannel("A"), picture.getchannel("A"))
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])

@@ -55,7 +55,7 @@ def _layers(what: str, path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[st
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` settings.")
     settings = {str(key): value for key, value in content.items()}
-    check_format(str(path), settings.pop("format", RUN_FORMAT), RUN_FORMAT)
+    check_format(str(path), settings.get("format", RUN_FORMAT), RUN_FORMAT)
     base = settings.pop("base", None)
     below = _layers(what, find(what, str(base), path.parent), (*seen, path.resolve())) if base else []
     return [*below, (str(path), settings)]
@@ -107,7 +107,7 @@ def load_config(
     layers += [("Command line", _override(text)) for text in overrides]
 
     given = {key: value for _, settings in layers for key, value in flatten(settings)}
-    if recipe or not given.keys() >= Config().flat().keys() - {"format"}:  # A run's config.yaml needs no recipe.
+    if recipe or "format" not in given:  # A run's config.yaml has a format version, and needs no recipe.
         recipe_path = find("recipe", recipe or given.get("recipe") or ("paper" if given.get("data.path") else "quick"))
         layers = [*_layers("recipe", recipe_path), *layers, (str(recipe_path), {"recipe": recipe_path.stem})]
     merged = OmegaConf.structured(Config)

@@ -34,8 +34,8 @@ class Correction:
 
 def shadow_area(mask: np.ndarray) -> np.ndarray:
     """The pieces of the mask that somewhere reach 0.5, out to their faint fringes."""
-    count, pieces = cv2.connectedComponents((mask > 0.1).view(np.uint8))
-    return (np.bincount(pieces[mask >= 0.5], minlength=count) > 0)[pieces]
+    _, pieces = cv2.connectedComponents((mask > 0.1).view(np.uint8))
+    return np.isin(pieces, np.unique(pieces[mask >= 0.5]))
 
 
 def _support(mask: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Photos as people have them, in and out, with their depth, alpha, colour profile and EXIF."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from pacsrnet.files import write_bytes
 MAX_MEGAPIXELS = 120
 READS = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".heic", ".heif")
 _JPEG, _TIFF = {"Q": 95, "subsample_mode": "off"}, {"compression": "deflate"}
-WRITES: dict[str, dict[str, object]] = {
+WRITES: dict[str, Mapping[str, object]] = {
     **dict.fromkeys((".jpg", ".jpeg"), _JPEG),
     **dict.fromkeys((".tif", ".tiff"), _TIFF),
     ".png": {"compression": 3},
@@ -43,7 +44,7 @@ def check_output(path: Path) -> None:
 def _open_heic(path: Path) -> pyvips.Image:
     """libvips' wheel has no HEVC decoder. libheif gives the picture upright."""
     heic = pi_heif.open_heif(path, convert_hdr_to_8bit=False)
-    check_size(*heic.size, path)
+    check_size(heic.size[0], heic.size[1], path)
     pixels = np.asarray(heic)
     image = _from_array(np.ascontiguousarray(pixels[:, : heic.size[0]]))
     for field, key in (("icc-profile-data", "icc_profile"), ("exif-data", "exif")):
@@ -57,7 +58,7 @@ def _open(path: Path) -> pyvips.Image:
     if pi_heif.is_supported(path) and path.suffix.lower() != ".avif":
         return _open_heic(path)
     # A source, not a file name: libvips reads options from brackets in names.
-    image = pyvips.Image.new_from_source(pyvips.Source.new_from_file(str(path)), "", fail_on="truncated")
+    image = pyvips.Image.new_from_source(pyvips.Source.new_from_file(str(path)), "", fail_on="error")
     check_size(image.width, image.height, path)
     loader = image.get("vips-loader")
     if not loader.startswith(_LOADERS) or image.format not in ("uchar", "ushort"):
@@ -86,9 +87,10 @@ def _from_pillow(picture: Image.Image) -> np.ndarray:
 def read_bands(source: PhotoSource) -> tuple[np.ndarray, pyvips.Image | None]:
     """Upright grey or RGB pixels, with any alpha, as H x W x bands; and for a file, the image with its metadata."""
     if isinstance(source, np.ndarray | Image.Image):
-        pixels = np.atleast_3d(_from_pillow(source) if isinstance(source, Image.Image) else source)
-        if pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size or np.ndim(source) == 1:
-            raise InputError(f"A picture array must be HxWx3, HxWx4 or HxW, not {np.shape(source)}.")
+        given = _from_pillow(source) if isinstance(source, Image.Image) else source
+        pixels = np.atleast_3d(given)
+        if given.ndim not in (2, 3) or pixels.shape[2] > 4 or not pixels.size:
+            raise InputError(f"A picture array must be HxWx3, HxWx4 or HxW, not {given.shape}.")
         check_size(pixels.shape[1], pixels.shape[0], "The picture")
         return pixels, None
     if not Path(source).is_file():

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 NAME = "facebook/sam2.1-hiera-tiny"
 _SIDE = 1024
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _LARGEST_SHARE = 0.6
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from pacsrnet.files import read_json, write_json
 
@@ -14,7 +15,7 @@ MOST_WITHOUT_PROGRESS = 3
 def may_requeue(run: Path, state_file: Path) -> bool:
     """Count this attempt, and tell whether another is worth it. Progress is a newer checkpoint."""
     newest = max((path.name for path in run.glob("checkpoints/step-*.ckpt")), default="")
-    before = read_json(state_file) if state_file.is_file() else {"checkpoint": "", "stalled": 0}
+    before: dict[str, Any] = read_json(state_file) if state_file.is_file() else {"checkpoint": "", "stalled": 0}
     stalled = before["stalled"] + 1 if newest == before["checkpoint"] else 0
     write_json(state_file, {"checkpoint": newest, "stalled": stalled})
     return stalled < MOST_WITHOUT_PROGRESS

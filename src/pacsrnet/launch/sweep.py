@@ -6,12 +6,11 @@ from pathlib import Path
 
 from pacsrnet.config.load import ABLATIONS, PRESETS, config_yaml, load_config, yaml_files
 from pacsrnet.config.schema import RUN_FORMAT, Config
-from pacsrnet.data.scan import digest
 from pacsrnet.errors import InputError, unknown
 from pacsrnet.files import write_json, write_text
 from pacsrnet.training.datamodule import ShadowData
 from pacsrnet.training.run import locate, starting_network
-from pacsrnet.training.run_folder import RunFolder, identity, run_id
+from pacsrnet.training.run_folder import RunFolder, identity, run_id, settings_hash
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def plan_sweep(
         raise unknown("ablation", name, files)
     starting_network(first)
     fingerprints = {repr(first.data): ShadowData(first).fingerprint}
-    sweep_id = f"{first.recipe}-{digest([identity(first, fingerprints[repr(first.data)])])[:8]}"
+    sweep_id = f"{first.recipe}-{settings_hash(identity(first, fingerprints[repr(first.data)]))}"
     folder = run_dir or Path("runs") / "ablate" / sweep_id
 
     variants, invalid = [first], {}

@@ -17,7 +17,7 @@ class RemovalModule(nn.Module):
         super().__init__()
         widths, blocks = config.removal_widths, count()
 
-        def block(scale: int) -> DSLABlock:
+        def block(scale: int) -> nn.Module:
             heads, sparse = config.heads[scale], config.sparse_attention
             return DSLABlock(widths[scale], heads, config.window, config.expansion, sparse, next(blocks))
 

@@ -103,7 +103,7 @@ class Keeper(Callback):
         self._losses: list[Tensor] = []
         self._sums, self._passes = torch.zeros(()), 0
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.request.listen()  # Lightning has just put in its own SIGTERM handler, which does not save.
 
     on_validation_start = on_train_start

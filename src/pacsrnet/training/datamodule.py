@@ -77,7 +77,7 @@ class ShadowData(LightningDataModule):
             if not folder.has_subjects:  # Crops keep these pictures' scale, so the network works at their size.
                 working_size = min(640, round(np.median([found.pixels for found in folder.findings]) ** 0.5))
 
-        self.name, self.fingerprint = " + ".join(names), digest(identity)
+        self.description, self.fingerprint = " + ".join(names), digest(identity)
         teaching = Teaching(data.prompts, data.true_mask_rate, data.shadow_free_rate)
         if not all(teaching.kinds(source) for source in sources):
             raise InputError(f"data.prompts names no kind that {names[-1]} can teach: {', '.join(sources[-1].kinds)}.")

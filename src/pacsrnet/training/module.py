@@ -45,7 +45,9 @@ class ShadowRemoval(LightningModule):
         return {"loss": terms["total"]} | {name: value.detach() for name, value in terms.items()}
 
     def configure_optimizers(self) -> Any:
-        optimizer, train = make_optimizer(self.network, self.config.train), self.config.train
+        train = self.config.train
+        # A fused optimiser undoes float16's loss scale itself, too late for gradient clipping.
+        optimizer = make_optimizer(self.network, train, fused=self.trainer.precision != "16-mixed")
         warmup = max(1, round(train.warmup * train.max_steps))
 
         def warmup_then_cosine(step: int) -> float:

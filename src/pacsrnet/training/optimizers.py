@@ -6,7 +6,7 @@ from torch import nn
 from pacsrnet.config.schema import TrainConfig
 
 
-def make_optimizer(network: nn.Module, train: TrainConfig) -> torch.optim.Optimizer:
+def make_optimizer(network: nn.Module, train: TrainConfig, fused: bool = True) -> torch.optim.Optimizer:
     """Weight decay and Muon apply to the matrices inside the two U-Nets, not to stems, heads, norms or biases."""
     groups: dict[bool, list[nn.Parameter]] = {True: [], False: []}
     for name, parameter in network.named_parameters():
@@ -14,7 +14,7 @@ def make_optimizer(network: nn.Module, train: TrainConfig) -> torch.optim.Optimi
     hidden = {"params": groups[True], "weight_decay": train.weight_decay, "lr": train.learning_rate}
     others = {"params": groups[False], "weight_decay": 0.0, "lr": train.learning_rate}
     if train.optimizer == "adamw":
-        return torch.optim.AdamW([hidden, others], fused=True)
+        return torch.optim.AdamW([hidden, others], fused=fused)
 
     from pytorch_optimizer import Muon  # Slow to import.
 

@@ -81,16 +81,16 @@ def train(config: Config, run_dir: Path | None = None) -> RunFolder:
         data.hardware, data.first_step = hardware, folder.resume_step()
         module, tracker = ShadowRemoval(config, data.usage, start), Tracker()
         if leads:
-            folder.start(config, settings, data.name, str(hardware), data.first_step)
+            folder.start(config, settings, data.description, str(hardware), data.first_step)
             _banner(module, data, folder)
-            described = asdict(config) | {"data_name": data.name, "data_fingerprint": data.fingerprint}
+            described = asdict(config) | {"data_name": data.description, "data_fingerprint": data.fingerprint}
             run = {"id": folder.record()["wandb_id"], "name": f"{config.name}-seed{config.seed}", "config": described}
             tracker = stack.enter_context(tracking(folder.path, config.wandb, job_type=config.name[:60], **run))
         origin = {
             "name": config.name,
             "recipe": config.recipe,
             "seed": config.seed,
-            "data": data.name,
+            "data": data.description,
             **code_version(),
         }
         try:
@@ -116,7 +116,7 @@ def _quieten() -> None:
 def _banner(module: ShadowRemoval, data: ShadowData, folder: RunFolder) -> None:
     config, size = module.config, sum(parameter.numel() for parameter in module.network.parameters())
     log.info("Run      %s, recipe %s, seed %d, in %s", config.name, config.recipe, config.seed, folder.path)
-    log.info("Data     %s", "\n         ".join([data.name, *data.notes]))
+    log.info("Data     %s", "\n         ".join([data.description, *data.notes]))
     log.info("Network  %.2f M parameters; prompts: %s", size / 1e6, ", ".join(data.usage.prompts) or "a given mask")
     log.info("Devices  %s", data.hardware)
     if data.first_step:

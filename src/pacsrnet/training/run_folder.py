@@ -34,7 +34,13 @@ def identity(config: Config, data_fingerprint: str) -> dict[str, Any]:
 
 
 def run_id(config: Config, settings: dict[str, Any]) -> str:
-    return f"{config.recipe}-seed{config.seed}-{digest([settings])[:8]}"
+    return f"{config.recipe}-seed{config.seed}-{settings_hash(settings)}"
+
+
+def settings_hash(settings: dict[str, Any]) -> str:
+    """Of what differs from the defaults, so that a setting added later leaves earlier runs' names alone."""
+    defaults = Config().result_settings()
+    return digest([{key: value for key, value in settings.items() if value != defaults.get(key)}])[:8]
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def _start(folder: Path, config: WandbConfig, /, **run: Any) -> "wandb.Run":
         patience = float(os.environ.get("WANDB_INIT_TIMEOUT", 30))
         settings = wandb.Settings(console="off", silent=True, init_timeout=patience, finish_timeout=300)
         resume: Literal["allow"] | None = "allow" if mode == "online" else None
-        place = {"project": config.project, "entity": config.entity, "group": config.group}
+        place: dict[str, Any] = {"project": config.project, "entity": config.entity, "group": config.group}
         return wandb.init(mode=mode, dir=folder, resume=resume, settings=settings, **place, **run)
 
     if config.mode == "auto" and os.environ.get("WANDB_MODE") not in ("offline", "dryrun"):

@@ -60,7 +60,7 @@ def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = ()) -> 
 
     softness, roughness = 0.002 * 9 ** (rng.random() ** 1.5), 0.006 * rng.random() ** 3
     pixels = np.arange(size, dtype=np.float32)
-    bumps = [noise(rng, size) * np.float32(roughness * size) + grid for grid in (pixels, pixels[:, None])]
+    across, down = [noise(rng, size) * np.float32(roughness * size) + grid for grid in (pixels, pixels[:, None])]
     blocked = []
     for parts in casters:
         shadow = _silhouette(camera, parts - parts[..., 1:2] * -light, fine)
@@ -69,7 +69,7 @@ def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = ()) -> 
             reach = np.maximum(wall_distance - parts @ wall_normal, 0)[..., None] / towards
             shadow[on_wall] = _silhouette(camera, parts + reach * light, fine)[on_wall]
         shadow = _soften(_shrink(shadow), camera.project(parts.mean(axis=(0, 1)) * (1, 0, 1)), softness)
-        blocked.append(cv2.remap(shadow, *bumps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+        blocked.append(cv2.remap(shadow, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
     foreground, labels = _draw_subjects(rng, camera, light, subjects, fine)
     covers = np.stack([_shrink((labels == number + 1).view(np.uint8) * 255) for number in range(len(subjects))])

@@ -96,6 +96,6 @@ class SceneSource:
         scene, subjects = self._recent[key]
         if kind == "all_shadows":
             everything = scene_sample(scene, range(len(scene.blocked)))
-            return replace(everything, subjects=(scene.bodies.any(axis=0),))
+            return replace(everything, subjects=(scene.bodies.max(axis=0),))
         count = 2 if kind == "several" else 1
         return scene_sample(scene, rng.permutation(subjects)[:count].tolist())

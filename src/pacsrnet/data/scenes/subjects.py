@@ -1,7 +1,6 @@
 """Subjects as unions of convex parts. World axes: x right, y up, z away. A person is about 1 tall."""
 
 import colorsys
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -169,7 +168,7 @@ def lump(rng: np.random.Generator) -> Body:
     return body
 
 
-_KINDS: list[Callable[[np.random.Generator], Body]] = [person] * 4 + [animal, post, post, vehicle, box, lump]
+_KINDS = [person] * 4 + [animal, post, post, vehicle, box, lump]
 
 
 def random_subject(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

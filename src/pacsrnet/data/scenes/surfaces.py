@@ -55,7 +55,7 @@ def _photo(path: Path) -> np.ndarray:
 def _material(rng: np.random.Generator, photos: Sequence[Path]) -> np.ndarray:
     if not photos or rng.random() < 0.2:
         return _plain(rng)
-    photo = _photo(photos[rng.integers(len(photos))])
+    photo = _photo(photos[int(rng.integers(len(photos)))])
     mean = np.array(cv2.mean(photo)[:3]) + 1
     colour = 255 * np.array(_earth(rng)) if rng.random() < 0.4 else mean * rng.uniform(100, 200) / mean.max()
     contrast = rng.uniform(0.3, 1.1)
