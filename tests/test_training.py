@@ -17,6 +17,7 @@ from helpers import TINY, final_state, read, run, start, wait_for, write_desoba
 from pacsrnet.config.load import load_config
 from pacsrnet.models.weights import load_weights
 from pacsrnet.training import module as training_module
+from pacsrnet.training import muon
 from pacsrnet.training.hardware import Hardware
 from pacsrnet.training.module import ShadowRemoval
 
@@ -221,6 +222,18 @@ def test_fine_tuning_starts_from_the_given_weights(cli, smoke_run):
     ).ok()
     torch.testing.assert_close(*(load_weights(folder).network.state_dict() for folder in ("run", smoke_run)))
     cli("train", "no_sfi", *TINY, f"train.init_from={smoke_run}").refused("model.sfi=True")
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_muon_takes_an_orthogonal_step_at_either_precision(monkeypatch, fast):
+    monkeypatch.setattr(muon, "has_fast_bfloat16", lambda: fast)
+    weight = torch.zeros(8, 4, 3, 3, requires_grad=True)
+    weight.grad = torch.randn(8, 4, 3, 3, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 9).view(
+        8, 1, 1, 1
+    )
+    muon.Muon([{"params": [weight], "use_muon": True, "lr": 1.0}]).step()
+    assert torch.linalg.svdvals(weight.detach().flatten(1)).tolist() == pytest.approx([0.95] * 8, abs=0.3)
+    assert torch.equal(weight, weight.bfloat16().float()) == fast
 
 
 def test_the_global_batch_is_kept_by_accumulation():

@@ -16,7 +16,7 @@ def make_optimizer(network: nn.Module, train: TrainConfig, fused: bool = True) -
     if train.optimizer == "adamw":
         return torch.optim.AdamW([hidden, others], fused=fused)
 
-    from pytorch_optimizer import Muon  # Slow to import.
+    from pacsrnet.training.muon import Muon  # Its library is slow to import.
 
     others |= {"use_muon": False, "lr": train.learning_rate / 2, "betas": (0.9, 0.99)}
     return Muon([hidden | {"use_muon": True}, others])
