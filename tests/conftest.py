@@ -19,7 +19,7 @@ from pacsrnet import ShadowRemover  # noqa: E402
 from pacsrnet.cli import main  # noqa: E402
 from pacsrnet.data.scenes.source import SceneSplit, scene_sample  # noqa: E402
 
-SCENE = 2
+SCENE = 23
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -94,10 +94,8 @@ def test_a_sweep_survives_an_interruption_and_failures_and_logs_one_group(cli):
     assert again.count("is finished") == 4 and "Training" not in again
 
     logged = {}
-    for folder in Path("sweep").rglob("offline-run-*"):
-        records = subprocess.check_output(
-            [sys.executable, "-m", "wandb", "leet", "inspect", "--json", folder], text=True
-        )
+    for file in Path("sweep").rglob("run-*.wandb"):
+        records = subprocess.check_output([sys.executable, "-m", "wandb", "leet", "inspect", "--json", file], text=True)
         record = next(r["run"] for r in map(json.loads, records.splitlines()) if "run" in r)
         logged[record["run_id"]] = record["run_group"], record["display_name"]
     assert len({group for group, _ in logged.values()}) == 1

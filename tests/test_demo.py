@@ -53,11 +53,11 @@ def test_upload_click_undo_and_download_in_a_browser(cli, scene, browser_page):
         page.mouse.up()
         expect(message).not_to_have_value(command)
         assert "--line" in message.input_value()
-        page.get_by_role("button", name="Undo").click()
+        page.get_by_text("Undo").click()
         expect(message).to_have_value(command)
         expect(page.locator("#slider img").first).to_be_visible()
         with page.expect_download() as download:
-            page.locator("a#download:not(.disabled), #download[aria-disabled=false]").click()
+            page.locator("#download").click()
         download.value.save_as("downloaded.png")
     finally:
         server.terminate()

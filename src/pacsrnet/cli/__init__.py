@@ -45,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
+    finally:
+        log.handlers, log.propagate = [], True
     return 0
 
 

@@ -4,6 +4,8 @@ import base64
 import functools
 import html
 import io
+import os
+import signal
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -65,7 +67,12 @@ def build_page(remover: ShadowRemover, downloads: Path) -> gr.Blocks:
                 )
             with gr.Column():
                 slider = gr.ImageSlider(
-                    label="Before and after", interactive=False, format="jpeg", buttons=[], elem_id="slider"
+                    label="Before and after",
+                    slider_position=6,
+                    interactive=False,
+                    format="jpeg",
+                    buttons=[],
+                    elem_id="slider",
                 )
                 mask = gr.Image(
                     label="The shadow found", interactive=False, format="jpeg", buttons=[], height=200, elem_id="mask"
@@ -93,11 +100,11 @@ def build_page(remover: ShadowRemover, downloads: Path) -> gr.Blocks:
 
         def offer(editor: Editor | None) -> Any:
             """Encoding a large photo takes a while, so it follows the previews."""
-            if editor is None or editor.result is None:
-                return gr.update(interactive=False)
-            path = Path(tempfile.mkdtemp(dir=downloads), editor.download_name)
-            editor.result.save(path)
-            return gr.update(value=str(path), interactive=True)
+            if editor is None or (result := editor.result) is None:
+                return gr.skip()
+            path = downloads / str(id(editor)) / editor.download_name
+            result.save(path)
+            return gr.update(value=str(path), interactive=True) if result is editor.result else gr.skip()
 
         actions: list[tuple[Any, Callable[..., Any], list[Any]]] = [
             (upload.upload, opened, [upload, strength]),
@@ -106,12 +113,12 @@ def build_page(remover: ShadowRemover, downloads: Path) -> gr.Blocks:
             (undo.click, lambda editor: shown(editor, lambda e: e.show(e.prompts[:-1])), [state]),
             (strength.change, lambda editor, amount: shown(editor, lambda e: e.soften(amount)), [state, strength]),
         ]
-        in_turn: dict[str, Any] = {"concurrency_id": "editor", "api_visibility": "private"}
+        outputs, private = [state, canvas, slider, mask, message, download], {"api_visibility": "private"}
         for listen, action, inputs in actions:
-            outputs = [state, canvas, slider, mask, message, download]
             mode = "always_last" if strength in inputs else "multiple"
-            event = listen(_explained(action), inputs, outputs, trigger_mode=mode, show_progress="minimal", **in_turn)
-            event.then(_explained(offer), state, download, show_progress="hidden", **in_turn)
+            turn = {"trigger_mode": mode, "concurrency_id": "edit", "show_progress": "minimal"}
+            event = listen(_explained(action), inputs, outputs, **turn, **private)
+            event.then(_explained(offer), state, download, concurrency_id="save", show_progress="hidden", **private)
     return page
 
 
@@ -127,8 +134,11 @@ def _explained(action: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def serve(remover: ShadowRemover, port: int | None, browser: bool) -> None:
-    with tempfile.TemporaryDirectory(prefix="pacsrnet-") as downloads:
-        page = build_page(remover, Path(downloads))
+    """Serve until Ctrl-C or SIGTERM, then delete every copy of the visitors' photos."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="pacsrnet-") as scratch:
+        os.environ["GRADIO_TEMP_DIR"] = str(Path(scratch, "cache"))
+        page = build_page(remover, Path(scratch, "downloads"))
         page.launch(
             server_name="127.0.0.1",
             server_port=port,

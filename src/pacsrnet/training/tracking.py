@@ -70,6 +70,7 @@ def tracking(folder: Path, config: WandbConfig, /, **run: Any) -> Iterator[Track
         yield Tracker()
         return
     os.environ.setdefault("WANDB_SILENT", "true")
+    os.environ.pop("WANDB_SERVICE", None)  # A parent's service could not be restarted for the fall back to offline.
     os.environ["WANDB_DATA_DIR"] = str(folder.resolve() / "wandb")  # Tables wait here until they are synced.
     started, failed = _start(folder, config, **run), True
     started.define_metric("*", step_metric="step")
