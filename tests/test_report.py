@@ -67,6 +67,11 @@ def test_a_report_keeps_test_sets_apart_and_names_as_text(cli, scored, smoke_run
     assert {path.stem.removeprefix("set1-") for path in Path("out/figures").glob("set1-*")} == kinds
 
 
+def test_scores_never_overwrite_other_files(cli, smoke_run):
+    for name in ("metrics.json", "model.safetensors"):
+        cli("eval", "--json", smoke_run / name).refused("would overwrite")
+
+
 def test_only_scores_can_be_reported(cli, smoke_run):
     cli("report", ".", "-o", "out").refused("metrics.json does not exist")
     cli("report", smoke_run / "run.json", "-o", "out").refused("holds no scores")

@@ -15,6 +15,8 @@ from pacsrnet.errors import InputError
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds, and is deleted if not."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"Cannot write to {path}, which is a folder or a device. Name a file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
     try:

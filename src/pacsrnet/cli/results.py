@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pacsrnet.allocator import keep_freed_memory
 from pacsrnet.cli.arguments import Commands, add_weights, command
 from pacsrnet.errors import InputError
 
@@ -49,8 +50,13 @@ def register(commands: Commands) -> None:
 
 
 def _check_json(path: Path | None) -> None:
-    if path and (path.suffix.lower() != ".json" or path.is_dir()):
-        raise InputError(f"--json takes a file that ends in .json, not {path}.")
+    """Earlier scores may be replaced, but not a run's own, nor any other file."""
+    if path is None or not path.exists():
+        return
+    content = path.read_bytes() if path.is_file() else b"not a file"
+    earlier = not content or b'"rows"' in content or b'"g_seconds"' in content
+    if not earlier or (path.name == "metrics.json" and path.with_name("run.json").exists()):
+        raise InputError(f"--json would overwrite {path}, which this command did not write. Name another file.")
 
 
 def _show(scores: "Scores", path: Path | None) -> None:
@@ -71,6 +77,7 @@ def evaluate(args: argparse.Namespace) -> None:
     from pacsrnet.models.weights import weights_file
 
     _check_json(args.json)
+    keep_freed_memory()
     if not args.data and args.split == "all":
         raise InputError("--split all needs --data.")
     remover = ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter)
@@ -95,6 +102,7 @@ def score(args: argparse.Namespace) -> None:
     from pacsrnet.evaluation.scores import score_pictures
 
     _check_json(args.json)
+    keep_freed_memory()
     held_out = open_folder(args.data).held_out(args.split)
     _show(score_pictures(args.name or args.results.resolve().name, args.results, held_out, args.native), args.json)
 

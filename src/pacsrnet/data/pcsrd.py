@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import Counter
 from dataclasses import asdict
+from itertools import compress
 from pathlib import Path
 
 from tqdm import tqdm
@@ -59,7 +60,11 @@ def _draw(source: Folder, several: list[bool], seed: int) -> dict[int, str]:
     count = min(len(several), sum(SIZES.values()))
     sizes = {split: max(1, round(count * SIZES[split] / sum(SIZES.values()))) for split in ("test", "val")}
     sizes["train"] = count - sum(sizes.values())
-    tiers = [[index for index, has in enumerate(several) if has == wanted] for wanted in (True, False)]
+    first = several
+    if sum(several) < count:  # Topping up begins with these photos' duplicates, which have no other split to go to.
+        groups = set(compress(source.groups, several))
+        first = [group in groups for group in source.groups]
+    tiers = [[index for index, early in enumerate(first) if early == wanted] for wanted in (True, False)]
     drawn = fill_splits(tiers, source.groups, sizes, seed) if sizes["train"] > 0 else {}
     if len(set(drawn.values())) < len(SPLITS):
         raise InputError(f"{source.root} has too few different photos for three splits: {len(set(source.groups))}.")

@@ -3,8 +3,9 @@
 from functools import lru_cache
 
 import torch
-from kornia.filters import filter2d_separable, get_gaussian_kernel1d
+from kornia.filters import get_gaussian_kernel1d
 from torch import Tensor
+from torch.nn import functional as F
 
 SIZE = 256
 
@@ -14,6 +15,7 @@ _SRGB_TO_XYZ_D50 = (
     (0.0139322, 0.0971045, 0.7141733),
 )
 _D50 = (0.96422, 1.0, 0.82521)
+_TAPS = get_gaussian_kernel1d(11, 1.5)
 
 
 @lru_cache(maxsize=64)
@@ -59,14 +61,24 @@ def lab(pictures: Tensor) -> Tensor:
     return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], dim=1)
 
 
+def _blur_volume(volumes: Tensor) -> Tensor:
+    """A Gaussian along the last three axes, with replicated borders. Shifted sums beat a convolution here."""
+    neighbours = (torch.arange(3)[:, None] + torch.arange(-5, 6)).clamp(0, 2)
+    across_colours = torch.zeros(3, 3).scatter_add_(1, neighbours, _TAPS.expand(3, -1)).to(volumes)
+    mixed = (across_colours @ volumes.flatten(2)).view(volumes.shape)
+    blurred, (first, *taps) = F.pad(mixed, (5, 5, 5, 5), mode="replicate"), _TAPS[0].tolist()
+    for axis in (2, 3):
+        padded, length = blurred, volumes.shape[axis]
+        blurred = first * padded.narrow(axis, 0, length)
+        for shift, tap in enumerate(taps, start=1):
+            blurred.add_(padded.narrow(axis, shift, length), alpha=tap)
+    return blurred
+
+
 def ssim(first: Tensor, second: Tensor) -> Tensor:
     """Each picture's SSIM as one H x W x 3 volume: the Gaussian runs across the colours too."""
-    taps = get_gaussian_kernel1d(11, 1.5, device=first.device, dtype=first.dtype)
-    neighbours = (torch.arange(3)[:, None] + torch.arange(-5, 6)).clamp(0, 2).to(first.device)
-    across_colours = first.new_zeros(3, 3).scatter_add_(1, neighbours, taps.expand(3, -1))
-    products = torch.stack([first, second, first.square() + second.square(), first * second], dim=1)
-    mixed = (across_colours @ products.flatten(3)).view(len(first), 12, *first.shape[2:])
-    mean_1, mean_2, squares, cross = filter2d_separable(mixed, taps, taps, border_type="replicate").split(3, dim=1)
+    products = (first, second, first.square() + second.square(), first * second)
+    mean_1, mean_2, squares, cross = map(_blur_volume, products)
     both, mean_squares = mean_1 * mean_2, mean_1.square() + mean_2.square()
     similarity = (
         (2 * both + 1e-4) * (2 * (cross - both) + 9e-4) / ((mean_squares + 1e-4) * (squares - mean_squares + 9e-4))

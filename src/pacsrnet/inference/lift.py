@@ -62,7 +62,7 @@ def _sharpened(gain: np.ndarray, correction: Correction, pixels: np.ndarray) -> 
     fine = View(view.left, view.top, view.width, view.height, round(view.columns * scale), round(view.rows * scale))
     grey = (cv2.cvtColor(fine.picture(pixels), cv2.COLOR_RGB2GRAY) * 255).round().astype(np.uint8)
     # A median keeps the shadow's edge but drops fine texture, which the gain would otherwise flatten.
-    detailed = _light(cv2.medianBlur(grey, 3 if scale < 4.5 else 5).astype(np.float32) / 255)
+    detailed = _light(cv2.medianBlur(grey, 3).astype(np.float32) / 255)
     coarse, low = _light(cv2.cvtColor(correction.before, cv2.COLOR_RGB2GRAY)), _tensor(gain)
 
     mean_light, mean_gain = box_blur(coarse, 3), box_blur(low, 3)

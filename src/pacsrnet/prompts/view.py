@@ -39,7 +39,7 @@ class View:
 
     def mask(self, mask: np.ndarray) -> np.ndarray:
         """A boolean mask as float32 cover in [0, 1]."""
-        return self.picture(mask.view(np.uint8) * np.uint8(255))
+        return resize(mask[self.box] * np.uint8(255), self.columns, self.rows).astype(np.float32) / 255
 
     def point(self, x: float, y: float) -> tuple[float, float]:
         return (
