@@ -69,6 +69,7 @@ def test_bad_settings_are_refused_by_name(cli, words, fragments):
         (b"model:\n\tsfi: false\n", "not valid YAML"),
         (b"seed: 1\nseed: 2\n", "duplicate key"),
         (b"- a\n- b\n", "key: value"),
+        (b"", "key: value"),
         (b"format: 99\n", "Upgrade pacsrnet"),
         ("seed: 1\n".encode("utf-16"), "Save it as UTF-8"),
     ],

@@ -19,7 +19,7 @@ class RunError(RuntimeError):
 def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
     """An error for a name that does not exist, with the nearest one that does."""
     names = sorted(valid)
-    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.4)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.4)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     choices = f" Choose from: {', '.join(names)}." if len(names) <= 12 else ""
     return InputError(f"Unknown {what} '{name}'.{hint}{choices}")

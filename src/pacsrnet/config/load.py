@@ -52,7 +52,7 @@ def _layers(what: str, path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[st
         content = OmegaConf.to_container(OmegaConf.create(read_text(path)))
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
-    if not isinstance(content, dict):
+    if not content or not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` settings.")
     settings = {str(key): value for key, value in content.items()}
     check_format(str(path), settings.get("format", RUN_FORMAT), RUN_FORMAT)
