@@ -8,8 +8,8 @@ import torch
 from pacsrnet.config.schema import Config
 from pacsrnet.errors import InputError
 
-_CPU_ACTIVATIONS = 2**22
-"""Finest-scale features per pass on a CPU: two paper-scale samples, or a small model's whole batch."""
+_CPU_ACTIVATIONS = 2**21
+"""Finest-scale features per pass on a CPU: one paper-scale sample, or a small model's whole batch."""
 
 
 def global_rank() -> int:
