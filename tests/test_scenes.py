@@ -79,6 +79,15 @@ def test_augmentation_treats_photo_target_and_masks_alike(with_subject):
     assert len({out.image.tobytes() for out in results}) > 10
 
 
+def test_camera_effects_leave_the_picture_recognisable():
+    subject = box(6, 10, 22, 26, 40, 40)
+    sample = Sample("", shaded(ground(0, 40, 40), subject), ground(0, 40, 40), subject, (subject,))
+    for seed in range(30):
+        out = Augmentation(40, camera=1)(sample, np.random.default_rng(seed))
+        seen = out.image if np.array_equal(out.shadow, subject) else out.image[:, ::-1]
+        assert np.corrcoef(seen.ravel(), sample.image.ravel())[0, 1] > 0.85
+
+
 def test_transforms_draw_independently():
     sample = Sample("", ground(0), ground(0), box(0, 0, 9, 9), (box(0, 0, 9, 9),))
     results = [Augmentation(32, camera=0)(sample, np.random.default_rng(seed)) for seed in range(60)]

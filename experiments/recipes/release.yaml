@@ -17,11 +17,10 @@ data:
   size: 128
   working_size: 256
   zoom: 56
-  # With the segmenter, most prompts reach the network as subject masks.
-  prompts: {subject: 6, dot: 1, line: 0.6, shadow_dot: 0.4, all_shadows: 0.6, several: 0.2, rough_shadow: 0.7}
+  prompts: {subject: 4, dot: 3, line: 1, shadow_dot: 0.4, all_shadows: 0.6, several: 0.2, rough_shadow: 0.7}
   true_mask_rate: 0.25
   shadow_free_rate: 0.15
-  camera_rate: 0.4
+  camera_rate: 0.5
   validation_samples: 60
   scenes:
     share: 0.7

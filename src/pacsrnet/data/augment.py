@@ -24,7 +24,7 @@ class Augmentation:
     """
 
     def __init__(self, size: int, camera: float) -> None:
-        """`camera` is the chance of each of blur or sharpening, sensor noise and JPEG."""
+        """`camera` is the chance of each of a tone curve, blur or sharpening, sensor noise and JPEG."""
         linear = {"interpolation": cv2.INTER_LINEAR, "area_for_downscale": "image_mask"}
         masks = {"mask_interpolation": cv2.INTER_LINEAR}
         colour = [
@@ -34,9 +34,11 @@ class Augmentation:
         if camera:
             focus = [
                 A.GaussianBlur(sigma_limit=(0.3, 0.9), blur_limit=(5, 5)),
-                A.Sharpen(alpha=(0.05, 0.3), method="gaussian"),
+                # Not `Sharpen`, whose Gaussian form wraps around on 8-bit pictures.
+                A.UnsharpMask(blur_limit=(5, 5), sigma_limit=(0.6, 1.2), alpha=(0.2, 1.0), threshold=0),
             ]
             colour += [
+                A.RandomToneCurve(scale=0.12, p=camera),
                 A.OneOf(focus, p=camera),
                 A.GaussNoise(std_range=(0.004, 0.025), p=camera),
                 A.ImageCompression(quality_range=(55, 95), p=camera),
