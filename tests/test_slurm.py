@@ -97,7 +97,9 @@ def test_a_two_node_job_is_frozen_requeues_on_the_signal_and_finishes():
     shutil.copytree(ROOT / "src/pacsrnet", "src/pacsrnet")
     shutil.copytree(ROOT / "experiments", "experiments")
     said = cluster("""
-        tiny+=(train.max_steps=150 wandb.mode=auto --nodes 2 --run-dir run --sbatch=--hold)
+        tiny+=(train.max_steps=150 wandb.mode=auto --nodes 2 --run-dir run --sbatch=--hold --setup slow.sh)
+        # As when srun has to end a rank that is slow to exit: its status then hides rank 0's.
+        echo 'srun() { command srun "$@" || return 143; }' > slow.sh
         PYTHONPATH=$PWD/src pacsrnet submit full "${tiny[@]}"
         echo 'raise SystemExit("edited")' > src/pacsrnet/__init__.py
         echo 'not: [yaml' > experiments/full.yaml

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import shutil
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,6 +75,7 @@ def train(args: argparse.Namespace) -> None:
 
     config = load_config(args.experiment, args.recipe, args.data, args.overrides)
 
+    from pacsrnet.launch.requeue import ask_for_requeue
     from pacsrnet.training import run
     from pacsrnet.training.hardware import global_rank
     from pacsrnet.training.stopping import Stopped
@@ -84,7 +86,9 @@ def train(args: argparse.Namespace) -> None:
         logging.getLogger("pacsrnet").setLevel(logging.ERROR)
     try:
         run.train(config, args.run_dir)
-    except Stopped:
+    except Stopped as stop:
+        if stop.signal == signal.SIGUSR1:
+            ask_for_requeue()
         if not follows:  # If another rank failed here, its launcher would end rank 0 before it has closed its logs.
             raise
 

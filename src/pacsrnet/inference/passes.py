@@ -22,6 +22,16 @@ _CLOSER = 2.5
 """The second pass magnifies the first by at most this."""
 
 
+def _subject_box(prompt: Dot | Line | SubjectMask, longer_side: int) -> Box:
+    """Where the subject is. A line tells roughly its size; for a dot, a usual size has to do."""
+    if isinstance(prompt, SubjectMask):
+        return Box.around(np.asarray(prompt.mask))
+    if isinstance(prompt, Dot):
+        return Box(prompt.x, prompt.y, 0, 0).square(0.4 * longer_side)
+    stroke = Box(*np.min(prompt.points, axis=0), *np.ptp(prompt.points, axis=0))
+    return stroke.square(max(1.1 * stroke.side, 0.15 * longer_side))
+
+
 @dataclass(frozen=True, eq=False)
 class Passes:
     weights: Weights
@@ -43,7 +53,7 @@ class Passes:
         if isinstance(first, Dot | Line | SubjectMask):
             view, mask = self._zoom(first)
         else:
-            mask = self._find(view, first)[0]
+            mask = self._find(view, first)
         area = shadow_area(mask)
         if not area.any():
             return None
@@ -51,6 +61,8 @@ class Passes:
         mask = carried(mask * area, view, close)
         if "rough_shadow" in usage.prompts and close.columns / close.width > 1.2 * view.columns / view.width:
             mask = self._refined(close, mask)
+        if isinstance(first, SubjectMask):  # Dark shoes look like shadow.
+            mask = mask * (1 - close.mask(np.asarray(first.mask)))
         return self._remove(close, [ShadowMask(mask >= 0.5)], mask)
 
     def _close_to(self, shadow: Box, first: View) -> View:
@@ -64,37 +76,21 @@ class Passes:
 
     def _zoom(self, prompt: Dot | Line | SubjectMask) -> tuple[View, np.ndarray]:
         usage, shape = self.weights.usage, self.pixels.shape
-        subject = (
-            Box.around(np.asarray(prompt.mask)) if isinstance(prompt, SubjectMask) else self._guess_subject(prompt)
-        )
+        subject = _subject_box(prompt, max(shape))
         side = max(subject.side, 8)
         for field in _FIELDS:
             box = subject.square(field * side)
             views = [frame(box, shape, scale * usage.zoom / side, round(scale * usage.size)) for scale in _SCALES]
-            mask = np.mean([carried(self._find(view, prompt)[0], view, views[0]) for view in views], axis=0)
+            mask = np.mean([carried(self._find(view, prompt), view, views[0]) for view in views], axis=0)
             if not is_cut_off(mask >= 0.5, views[0], shape):
                 break
         return views[0], mask
-
-    def _guess_subject(self, prompt: Dot | Line) -> Box:
-        """Without a segmenter, the network's own map of the prompted subject tells its size."""
-        points = np.array([(prompt.x, prompt.y)] if isinstance(prompt, Dot) else prompt.points)
-        marks = Box(*points.min(axis=0), *np.ptp(points, axis=0))
-        subject = marks.square(max(marks.side, max(self.pixels.shape) / 3))
-        for _ in range(2):
-            usage = self.weights.usage
-            view = frame(subject.square(3 * subject.side), self.pixels.shape, usage.zoom / subject.side, usage.size)
-            found = self._find(view, prompt)[2] >= 0.5
-            if found.any():
-                subject = Box.around(found, view)
-                subject = subject.square(max(subject.side, marks.side, 8))
-        return subject
 
     def _refined(self, view: View, mask: np.ndarray) -> np.ndarray:
         """Let the network redraw the border of a mask from further away. It may move it only a little."""
         rough = mask >= 0.5
         near = cv2.distanceTransform((~rough).view(np.uint8), cv2.DIST_L2, 3)
-        return self._find(view, ShadowMask(rough), framed=True)[0] * np.clip(3 - near / 4, 0, 1)
+        return self._find(view, ShadowMask(rough), framed=True) * np.clip(3 - near / 4, 0, 1)
 
     def _inputs(self, view: View, prompts: Sequence[Prompt]) -> tuple[torch.Tensor, torch.Tensor]:
         device = next(self.weights.network.parameters()).device
@@ -103,12 +99,12 @@ class Passes:
 
     @torch.inference_mode()
     def _find(self, view: View, prompt: Prompt, framed: bool = False) -> np.ndarray:
-        """The prompt-aware module's maps, as the mean over the view and its mirror image."""
+        """The predicted mask, as the mean over the view and its mirror image."""
         image, planes = self._inputs(view, [prompt if framed else view.prompt(prompt)])
         mirrored = planes.flip(3)
         mirrored[:, OFFSET_X] *= -1
-        maps = self.weights.network.find(torch.cat([image, image.flip(3)]), torch.cat([planes, mirrored]))
-        return ((maps[0] + maps[1].flip(2)) / 2).cpu().numpy()
+        masks = self.weights.network.find(torch.cat([image, image.flip(3)]), torch.cat([planes, mirrored]))
+        return ((masks[0] + masks[1].flip(1)) / 2).cpu().numpy()
 
     @torch.inference_mode()
     def _remove(self, view: View, prompts: Sequence[Prompt], mask: np.ndarray | None = None) -> Correction | None:

@@ -10,6 +10,13 @@ from typing import Any
 from pacsrnet.files import read_json, write_json
 
 MOST_WITHOUT_PROGRESS = 3
+REQUEUE_FLAG = "PACSRNET_REQUEUE_FLAG"
+
+
+def ask_for_requeue() -> None:
+    """Tell the batch script, if there is one. An exit status cannot: srun reports the highest of all ranks'."""
+    if flag := os.environ.get(REQUEUE_FLAG):
+        Path(flag).touch()
 
 
 def may_requeue(run: Path, state_file: Path) -> bool:

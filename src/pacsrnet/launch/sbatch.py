@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pacsrnet.errors import InputError
+from pacsrnet.launch.requeue import REQUEUE_FLAG
 
 _WARNING_SECONDS = 180
 
@@ -105,12 +106,15 @@ folders=(
 {folders})
 task={"$SLURM_ARRAY_TASK_ID" if array else "0"}
 
-trap : USR1 # The warning of the time limit is for the ranks, which save and end with status 128 + USR1.
+trap : USR1 # The warning of the time limit is for the ranks, which save and then make this file.
+export {REQUEUE_FLAG}="$PWD/requeue-$SLURM_JOB_ID"
+rm -f "${REQUEUE_FLAG}"
 export OMP_NUM_THREADS=${{OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}}
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=1 \\
   "$python" -m pacsrnet train "${{configs[task]}}" --run-dir "${{folders[task]}}"
 status=$?
-if ((status == 128 + $(kill -l USR1))); then
+# Ranks that are still starting die of the signal instead.
+if [[ -e ${REQUEUE_FLAG} ]] || ((status == 128 + $(kill -l USR1))); then
   exec "$python" -m pacsrnet.launch.requeue "${{folders[task]}}"
 fi
 exit $status

@@ -51,10 +51,10 @@ class PACSRNet(nn.Module):
         return F.pad(maps, margins, mode="replicate") if any(margins) else maps
 
     def find(self, image: Tensor, prompt: Tensor) -> Tensor:
-        """Run the prompt-aware module alone. Returns its maps as probabilities, B x 3 x H x W."""
+        """Run the prompt-aware module alone. Returns the probability of the prompted shadow, B x H x W."""
         assert self.prompt_aware is not None
         logits, _ = self.prompt_aware(self._pad(image), self._pad(prompt))
-        return logits[:, :, : image.shape[2], : image.shape[3]].sigmoid()
+        return logits[:, 0, : image.shape[2], : image.shape[3]].sigmoid()
 
     def forward(
         self,
