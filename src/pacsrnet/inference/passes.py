@@ -63,14 +63,14 @@ class Passes:
             mask = self._refined(close, mask)
         if isinstance(first, SubjectMask):  # Dark shoes look like shadow.
             mask = mask * (1 - close.mask(np.asarray(first.mask)))
-        return self._remove(close, [ShadowMask(mask >= 0.5)], mask)
+        return self._remove(close, [close.prompt(first)], mask)
 
     def _close_to(self, shadow: Box, first: View) -> View:
         """For weights trained across scales, a view of the shadow with some lit ground around it."""
         if not self.weights.usage.zoom:
             return first
         scale = first.columns / first.width
-        margin = max(0.25 * shadow.side, 16 / scale)
+        margin = max(0.6 * shadow.side, 32 / scale)
         closer = min(_CLOSER * scale, max(1.0, scale))
         return frame(shadow.grown(margin, margin), self.pixels.shape, closer, self.weights.usage.size)
 
