@@ -110,7 +110,7 @@ def test_lifting_keeps_texture_and_leaves_no_outline():
 
 def test_the_view_widens_for_a_shadow_that_leaves_it(remover, monkeypatch):
     subject, shadow = box(100, 100, 110, 140, 400, 400), box(105, 135, 200, 141, 400, 400)
-    monkeypatch.setattr(Passes, "_find", lambda self, view, prompt, framed=False: view.mask(shadow))
+    monkeypatch.setattr(Passes, "_find", lambda self, view, prompt: view.mask(shadow))
     assert iou(remover.predict(shaded(ground(0, 400, 400), shadow), SubjectMask(subject)), shadow) > 0.85
 
 

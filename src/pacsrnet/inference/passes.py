@@ -53,7 +53,7 @@ class Passes:
         if isinstance(first, Dot | Line | SubjectMask):
             view, mask = self._zoom(first)
         else:
-            mask = self._find(view, first)
+            mask = self._find(view, view.prompt(first))
         area = shadow_area(mask)
         if not area.any():
             return None
@@ -81,7 +81,7 @@ class Passes:
         for field in _FIELDS:
             box = subject.square(field * side)
             views = [frame(box, shape, scale * usage.zoom / side, round(scale * usage.size)) for scale in _SCALES]
-            mask = np.mean([carried(self._find(view, prompt), view, views[0]) for view in views], axis=0)
+            mask = np.mean([carried(self._find(v, v.prompt(prompt)), v, views[0]) for v in views], axis=0)
             if not is_cut_off(mask >= 0.5, views[0], shape):
                 break
         return views[0], mask
@@ -90,7 +90,7 @@ class Passes:
         """Let the network redraw the border of a mask from further away. It may move it only a little."""
         rough = mask >= 0.5
         near = cv2.distanceTransform((~rough).view(np.uint8), cv2.DIST_L2, 3)
-        return self._find(view, ShadowMask(rough), framed=True) * np.clip(3 - near / 4, 0, 1)
+        return self._find(view, ShadowMask(rough)) * np.clip(3 - near / 4, 0, 1)
 
     def _inputs(self, view: View, prompts: Sequence[Prompt]) -> tuple[torch.Tensor, torch.Tensor]:
         device = next(self.weights.network.parameters()).device
@@ -98,9 +98,9 @@ class Passes:
         return image[None].to(device), torch.from_numpy(encode(prompts, view.rows, view.columns))[None].to(device)
 
     @torch.inference_mode()
-    def _find(self, view: View, prompt: Prompt, framed: bool = False) -> np.ndarray:
-        """The predicted mask, as the mean over the view and its mirror image."""
-        image, planes = self._inputs(view, [prompt if framed else view.prompt(prompt)])
+    def _find(self, view: View, prompt: Prompt) -> np.ndarray:
+        """The mask for a prompt in the view's coordinates, as the mean over the view and its mirror image."""
+        image, planes = self._inputs(view, [prompt])
         mirrored = planes.flip(3)
         mirrored[:, OFFSET_X] *= -1
         masks = self.weights.network.find(torch.cat([image, image.flip(3)]), torch.cat([planes, mirrored]))
