@@ -20,7 +20,7 @@ def haar_basis() -> Tensor:
 
 
 class FrequencyBranch(nn.Module):
-    """I(e + C2(e)) with e = D(f), for Haar D and its inverse I. C2's channels are band-major: LL, LH, HL, HH.
+    """I(C2(D(f))), for Haar D and its inverse I. C2's channels are band-major: LL, LH, HL, HH.
 
     D, C2 and I are linear maps of one 2x2 patch, so the transforms are applied to C2's weights in place of the
     feature map. The result is the same, at one convolution's cost, and it compiles and exports.
@@ -33,22 +33,26 @@ class FrequencyBranch(nn.Module):
         self.c2 = linear(4 * width, 4 * width)
         self.register_buffer("basis", haar_basis(), persistent=False)
 
-    def forward(self, f: Tensor) -> Tensor:
+    def forward(self, f: Tensor, then: Tensor) -> Tensor:
+        """The branch, followed at each pixel by the matrix `then`."""
         batch, width, rows, columns = f.shape
         assert self.c2.bias is not None
         to_pixels = self.basis.T
-        weight = (to_pixels @ self.c2.weight.reshape(4, -1)).view(4 * width, 4, width)  # I after C2
-        weight = (to_pixels @ weight).view(4 * width, 2, 2, width).permute(0, 3, 1, 2)  # D before it
-        bias = (to_pixels @ self.c2.bias.view(4, width)).flatten()
+        weight = then @ (to_pixels @ self.c2.weight.reshape(4, -1)).view(4, width, -1)  # I after C2
+        weight = (to_pixels @ weight.view(4 * width, 4, width)).view(-1, 2, 2, width).permute(0, 3, 1, 2)  # D before
+        bias = (to_pixels @ self.c2.bias.view(4, width) @ then.T).flatten()
 
         even = F.pad(f, (0, columns % 2, 0, rows % 2)) if rows % 2 or columns % 2 else f
         patches = F.conv2d(even, weight, bias, stride=2).permute(0, 2, 3, 1).unflatten(3, (2, 2 * width))
         mixed = patches.transpose(2, 3).reshape(batch, *even.shape[2:], width).permute(0, 3, 1, 2)
-        return f + mixed[:, :, :rows, :columns]  # I(D(f)) is f
+        return mixed[:, :, :rows, :columns] if rows % 2 or columns % 2 else mixed
 
 
 class SpatialFrequencyInteraction(nn.Module):
-    """Eqs. 2-4, which are linear. Without `frequency`, the spatial branch alone."""
+    """A([I(e + C2(e)), f + C3(C1(f))]) with e = D(f): Eqs. 2-4. Without `frequency`, the spatial branch alone.
+
+    All of it is linear, so C3, A and both residuals are multiplied into the weights of two convolutions.
+    """
 
     def __init__(self, width: int, frequency: bool) -> None:
         super().__init__()
@@ -58,10 +62,15 @@ class SpatialFrequencyInteraction(nn.Module):
         self.aggregate = linear(2 * width if frequency else width, width)
 
     def forward(self, f: Tensor) -> Tensor:
-        h = f + self.c3(self.c1(f))  # Eqs. 2 and 3, spatial branch
-        if self.frequency is None:
-            return self.aggregate(h)
-        return self.aggregate(torch.cat([self.frequency(f), h], dim=1))  # Eq. 4
+        width = f.shape[1]
+        assert self.c1.bias is not None and self.c3.bias is not None and self.aggregate.bias is not None
+        shares = self.aggregate.weight.flatten(1).split(width, dim=1)  # A's columns for each branch
+        after_c1 = shares[-1] @ self.c3.weight.flatten(1)
+        weight = (after_c1 @ self.c1.weight.permute(0, 2, 3, 1).flatten(1)).view(width, 3, 3, width)
+        residuals = F.pad(torch.stack(shares).sum(dim=0)[:, None, None], (0, 0, 1, 1, 1, 1))  # I(D(f)) is f
+        bias = after_c1 @ self.c1.bias + shares[-1] @ self.c3.bias + self.aggregate.bias
+        spatial = F.conv2d(f, (weight + residuals).permute(0, 3, 1, 2), bias, padding=1)
+        return spatial if self.frequency is None else spatial + self.frequency(f, shares[0])
 
 
 class SFIBlock(nn.Module):
