@@ -26,7 +26,9 @@ def _batch(count: int, side: int, device: torch.device) -> Batch:
     image, target = torch.randint(256, (2, count, 3, side, side), dtype=torch.uint8, device=device)
     prompt, masks = torch.rand(count, CHANNELS, side, side, device=device), image > 200
     flags = torch.ones(count, 3, dtype=torch.bool, device=device)
-    return Batch(image, target, prompt, masks, flags, ~flags[:, 0], torch.arange(count, device=device))
+    return Batch(
+        image, target, prompt, masks, flags, masks[:, :1], ~flags[:, 0], flags[:, 0], torch.arange(count, device=device)
+    )
 
 
 def forward(network: PACSRNet, side: int, device: torch.device) -> Work:

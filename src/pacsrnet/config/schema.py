@@ -17,6 +17,7 @@ RUN_FORMAT = 1
 class LossConfig:
     removal_weight: float = 3.0
     removal: str = "charbonnier"
+    edge_weight: float = 0.0
     dice_weight: float = 0.0
     collateral_weight: float = 0.0
     auxiliary_weight: float = 0.0
@@ -25,6 +26,7 @@ class LossConfig:
 @dataclass
 class ScenesConfig:
     share: float = 0.0
+    world: str = "plain"
     repeats: int = 4
     textures: str | None = None
     held_out: int = 200
@@ -39,6 +41,8 @@ class DataConfig:
     prompts: dict[str, float] = field(default_factory=lambda: {"dot": 1.0, "line": 1.0, "subject": 1.0})
     true_mask_rate: float = 0.1
     shadow_free_rate: float = 0.0
+    removal_rate: float = 1.0
+    mask_error_rate: float = 0.0
     camera_rate: float = 0.0
     validation_samples: int | None = None
     scenes: ScenesConfig = field(default_factory=ScenesConfig)
@@ -119,6 +123,7 @@ _FREE = {"format", "name", "recipe", "data.path", "data.scenes.textures", "train
     )
 }
 _CHOICES = {
+    "data.scenes.world": ("plain", "varied"),
     "loss.removal": ("charbonnier", "rmse"),
     "train.optimizer": ("adamw", "muon"),
     "train.precision": ("auto", "32-true", "bf16-mixed", "16-mixed"),
@@ -129,7 +134,10 @@ _COUNTS = (
     *("max_steps", "batch_size", "validations", "checkpoint_every", "devices", "nodes", "device_batch_size"),
     "log_every",
 )
-_SHARES = ("data.true_mask_rate", "data.shadow_free_rate", "data.camera_rate", "train.warmup", "train.average_decay")
+_SHARES = (
+    *("data.true_mask_rate", "data.shadow_free_rate", "data.mask_error_rate", "data.camera_rate"),
+    *("data.removal_rate", "train.warmup", "train.average_decay"),
+)
 _RANGES: dict[str, tuple[float, float]] = {
     **{f"train.{key}": (1, math.inf) for key in _COUNTS},
     **dict.fromkeys(("data.scenes.repeats", "data.scenes.held_out", "data.validation_samples"), (1, math.inf)),

@@ -8,6 +8,7 @@ import albumentations as A
 import cv2
 import numpy as np
 
+from pacsrnet.data.framing import around_shadow, around_subject
 from pacsrnet.data.sample import Sample
 
 
@@ -18,13 +19,16 @@ def _pipeline(*transforms: Any) -> A.Compose:
 class Augmentation:
     """Makes size x size training samples.
 
-    A crop can cut off a subject, so samples with subjects are resized whole and only mirrored. The others are
-    cropped and turned freely. Colour changes are fixed curves: one that depended on the picture's own mean, as
+    A crop can cut off a subject, so samples with subjects are resized whole, or with `zoom` framed so that the
+    subject spans about that many pixels, and only mirrored. The others are cropped and turned freely.
+
+    Colour changes are fixed curves: one that depended on the picture's own mean, as
     `ColorJitter` does, would treat the photo and the target differently.
     """
 
-    def __init__(self, size: int, camera: float) -> None:
+    def __init__(self, size: int, camera: float, zoom: int = 0) -> None:
         """`camera` is the chance of each of a tone curve, blur or sharpening, sensor noise and JPEG."""
+        self.size, self.zoom = size, zoom
         linear = {"interpolation": cv2.INTER_LINEAR, "area_for_downscale": "image_mask"}
         masks = {"mask_interpolation": cv2.INTER_LINEAR}
         colour = [
@@ -35,7 +39,7 @@ class Augmentation:
             focus = [
                 A.GaussianBlur(sigma_limit=(0.3, 0.9), blur_limit=(5, 5)),
                 # Not `Sharpen`, whose Gaussian form wraps around on 8-bit pictures.
-                A.UnsharpMask(blur_limit=(5, 5), sigma_limit=(0.6, 1.2), alpha=(0.2, 1.0), threshold=0),
+                A.UnsharpMask(blur_limit=(5, 5), sigma_limit=(0.6, 1.2), alpha=(0.2, 1.0), threshold=0, p=1),
             ]
             colour += [
                 A.RandomToneCurve(scale=0.12, p=camera),
@@ -46,6 +50,16 @@ class Augmentation:
         self.whole = _pipeline(A.Resize(size, size, **linear, **masks), A.HorizontalFlip(), *colour)
         crop = A.RandomResizedCrop((size, size), scale=(0.12, 1.0), ratio=(0.75, 1.33), **linear, **masks)
         self.cropped = _pipeline(crop, A.SquareSymmetry(), *colour[:2])
+
+    def framed(self, sample: Sample, kind: str, rng: np.random.Generator) -> Sample:
+        """The view that a prompt of this kind gets. Only a mask tells the subject's size; dots see all sizes."""
+        if not self.zoom or not sample.subjects or kind in ("all_shadows", "several"):
+            return sample
+        if kind in ("rough_shadow", "shadow_dot"):
+            return around_shadow(sample, min(sample.shadow.shape) * rng.uniform(0.58, 0.9), rng)
+        spread = 0.18 if kind == "subject" else 0.4
+        field = max(1.2, self.size / self.zoom * np.exp(rng.normal(0, spread)))
+        return around_subject(sample, field, 0.8 * self.size, rng)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         pipeline = self.whole if sample.subjects else self.cropped
@@ -61,6 +75,6 @@ class Augmentation:
             target=out["target"],
             shadow=shadow >= 128,
             # A subject too small to survive the resize keeps its strongest pixels, so that it can be prompted.
-            subjects=tuple(subject >= min(128, subject.max()) for subject in subjects),
+            subjects=tuple(subject >= np.clip(subject.max(), 1, 128) for subject in subjects),
             other_shadows=None if sample.other_shadows is None else others >= 128,
         )

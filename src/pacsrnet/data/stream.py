@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from pacsrnet.data.augment import Augmentation
 from pacsrnet.data.sample import Sample, Source
-from pacsrnet.prompts.draw import hand_prompt
+from pacsrnet.prompts.draw import hand_drawn, hand_prompt
 from pacsrnet.prompts.encode import encode
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS, AllShadows, Prompt, ShadowMask
 
@@ -27,7 +27,11 @@ class Batch(NamedTuple):
     """3 x H x W booleans: the prompted shadow, every shadow, and the prompted subjects."""
     known: Tensor
     """3 booleans: which of those masks the data has."""
+    given_mask: Tensor
+    """1 x H x W booleans: the prompted shadow as a user would mark it."""
     use_true_mask: Tensor
+    relit: Tensor
+    """Whether the removal module learns from this example."""
     seed: Tensor
     """Chooses this example's shuffles in the removal module."""
 
@@ -40,6 +44,9 @@ class Teaching:
     """Relative frequencies of the prompt kinds."""
     true_mask_rate: float = 0.0
     shadow_free_rate: float = 0.0
+    mask_error_rate: float = 0.0
+    removal_rate: float = 1.0
+    """Of the examples that point at a subject, the share that the removal module learns from too."""
 
     def kinds(self, source: Source) -> dict[str, float]:
         """The wanted kinds that a source can teach; if it has no subjects, always both kinds that need none."""
@@ -68,11 +75,16 @@ class TrainingStream(Dataset[Batch]):
         sample = source.draw(self.seed, before if first else position - before, kind, rng)
         if kind == "all_shadows" and rng.random() < self.teaching.shadow_free_rate:
             sample = replace(sample, image=sample.target, shadow=np.zeros_like(sample.shadow))
-        sample = self.augmentation(sample, rng)
+        sample = self.augmentation(self.augmentation.framed(sample, kind, rng), rng)
 
-        use_true_mask = rng.random() < self.teaching.true_mask_rate
+        rate = self.teaching.removal_rate
+        relit = rate == 1 or kind not in SUBJECT_KINDS or rng.random() < rate
+        use_true_mask = rng.random() < self.teaching.true_mask_rate and relit
         given = use_true_mask and rng.random() < 0.5  # As when a user gives the mask and nothing else.
-        prompts = [ShadowMask(sample.shadow)] if given else _prompts(kind, sample, rng)
+        marked = sample.shadow
+        if use_true_mask and self.teaching.mask_error_rate and rng.random() < self.teaching.mask_error_rate:
+            marked = hand_drawn(marked, rng)
+        prompts = [ShadowMask(marked)] if given else _prompts(kind, sample, rng)
         nothing = np.zeros_like(sample.shadow)
         others = nothing if sample.other_shadows is None else sample.other_shadows
         subjects = np.any(sample.subjects, axis=0) if sample.subjects else nothing
@@ -83,8 +95,10 @@ class TrainingStream(Dataset[Batch]):
             prompt=torch.from_numpy(encode(prompts, *nothing.shape)),
             masks=torch.from_numpy(np.stack([sample.shadow, sample.shadow | others, subjects])),
             known=torch.tensor([True, sample.other_shadows is not None or not sample.subjects, names_subjects]),
+            given_mask=torch.from_numpy(marked[None]),
             use_true_mask=torch.tensor(use_true_mask),
             seed=torch.tensor(int(rng.integers(1, 2**31))),
+            relit=torch.tensor(relit),
         )
 
 
@@ -92,7 +106,10 @@ def _prompts(kind: str, sample: Sample, rng: np.random.Generator) -> list[Prompt
     if kind == "all_shadows":
         return [AllShadows()]
     if kind in ("shadow_dot", "rough_shadow"):  # A crop may have left no shadow to point at.
-        return [hand_prompt(kind, sample.shadow, rng)] if sample.shadow.any() else []
+        prompts = [hand_prompt(kind, sample.shadow, rng)] if sample.shadow.any() else []
+        if kind == "rough_shadow" and sample.subjects and rng.random() < 0.7:  # As in the second pass of a zoom.
+            prompts.append(hand_prompt("subject", sample.subjects[0], rng))
+        return prompts
     if kind == "several":
         return [hand_prompt(SUBJECT_KINDS[rng.integers(3)], subject, rng) for subject in sample.subjects]
     return [hand_prompt(kind, sample.subjects[0], rng)]

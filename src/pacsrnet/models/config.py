@@ -16,6 +16,8 @@ class ModelConfig:
     guidance: bool = True
     light_ratio: bool = False
     """Tell the removal module how much brighter the picture is just outside the mask than inside."""
+    mending: bool = False
+    """Match the relit shadow to the ground around it, and fill in its outline."""
     stride: int = 1
     """Picture pixels per feature, along each side, at the finest scale."""
     prompt_widths: list[int] = field(default_factory=lambda: [32, 64, 96, 128, 192])

@@ -63,6 +63,7 @@ class PACSRNet(nn.Module):
         true_mask: Tensor | None = None,
         use_true_mask: Tensor | None = None,
         seeds: Tensor | None = None,
+        only: Tensor | None = None,
     ) -> Output:
         """Remove the prompted shadow from pictures of any size.
 
@@ -72,6 +73,7 @@ class PACSRNet(nn.Module):
             true_mask: B x 1 x H x W in [0, 1], fed to the removal module in place of the predicted mask.
             use_true_mask: B booleans that limit `true_mask` to some of the samples.
             seeds: B integers below 2**31 that choose each sample's shuffles. Inference leaves them fixed.
+            only: The indices of the samples that the removal module runs on. The others' pictures come back unchanged.
         """
         batch, _, height, width = image.shape
         image = self._pad(image)
@@ -88,5 +90,11 @@ class PACSRNet(nn.Module):
             raise ValueError("The removal module alone needs `true_mask`.")
         if seeds is None:
             seeds = torch.zeros(batch, dtype=torch.int64, device=image.device)
-        result = self.removal(image, mask, seeds, features)
+        if only is None:
+            result = self.removal(image, mask, seeds, features)
+        else:
+            # Indexed as B x H x W x C, so that the gradients stay channels-last.
+            guidance = [maps.permute(0, 2, 3, 1).index_select(0, only).permute(0, 3, 1, 2) for maps in features]
+            some = self.removal(image[only], mask[only], seeds[only], guidance)
+            result = image.index_copy(0, only, some)
         return Output(result[:, :, :height, :width], mask[:, :, :height, :width], logits, features)

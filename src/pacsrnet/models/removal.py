@@ -10,6 +10,7 @@ from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.dsla import DSLABlock
 from pacsrnet.models.layers import UNet, linear, picture_features, stem
 from pacsrnet.models.light_ratio import light_ratio
+from pacsrnet.models.mending import MAPS, mend
 
 
 class RemovalModule(nn.Module):
@@ -27,7 +28,8 @@ class RemovalModule(nn.Module):
         guided = zip(config.prompt_widths, widths, strict=True) if config.prompt_aware and config.guidance else ()
         self.guidance = nn.ModuleList(linear(source, width) for source, width in guided)
         self.body = UNet(widths, config.removal_depths, block)
-        self.head = nn.Conv2d(widths[0], (10 if config.light_ratio else 9) * config.stride**2, 3, padding=1)
+        self.maps = [3, 3, 3, int(config.light_ratio), MAPS * config.mending]
+        self.head = nn.Conv2d(widths[0], sum(self.maps) * config.stride**2, 3, padding=1)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)  # The module starts as the identity.
 
@@ -42,10 +44,10 @@ class RemovalModule(nn.Module):
         features = self.body(features, seeds, guidance=guidance)[0]
 
         # A shadow multiplies light, so the head gives a log gain. Its masked part has sharp edges for free.
-        masked, anywhere, offset, *trust = (
-            nn.functional.pixel_shuffle(self.head(features).contiguous(), self.stride).float().split(3, dim=1)
-        )
+        maps = nn.functional.pixel_shuffle(self.head(features).contiguous(), self.stride).float()
+        masked, anywhere, offset, trust, seam = maps.split(self.maps, dim=1)
         if self.ratio is not None:
-            masked = masked + trust[0] * ratio
+            masked = masked + trust * ratio
         log_gain = mask * masked + 0.25 * anywhere
-        return image * log_gain.clamp(-4, 4).exp() + (0.1 * mask + 0.01) * offset
+        relit = image * log_gain.clamp(-4, 4).exp() + (0.1 * mask + 0.01) * offset
+        return mend(relit, mask.detach(), seam) if self.maps[-1] else relit

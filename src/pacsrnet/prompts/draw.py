@@ -74,7 +74,7 @@ def hand_prompt(kind: str, mask: np.ndarray, rng: np.random.Generator) -> Prompt
     if kind == "subject":
         return SubjectMask(_roughen(mask, rng))
     if kind == "rough_shadow":
-        return ShadowMask(_seen_from_afar(mask, rng))
+        return ShadowMask(_misplaced(mask, rng.uniform(0.7, 3), rng))
     if kind == "line":
         path = deepest_path(mask)
         length = max(1, round(len(path) * min(1.0, rng.uniform(0.3, 1.4))))
@@ -95,9 +95,15 @@ def _roughen(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rough if rough.any() else mask
 
 
-def _seen_from_afar(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A mask as a first pass at lower resolution finds it: rounded, with its border a little off here and there."""
-    size, blur = mask.shape[::-1], rng.uniform(0.7, 3)
-    level = cv2.resize(rng.normal(0.42, 0.16, (8, 8)).astype(np.float32), size, interpolation=cv2.INTER_CUBIC)
+def hand_drawn(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A shadow mask whose border is off by about a pixel."""
+    return _misplaced(mask, rng.uniform(0.7, 1.6), rng)
+
+
+def _misplaced(mask: np.ndarray, blur: float, rng: np.random.Generator) -> np.ndarray:
+    """The mask rounded off, with its border up to about `blur` pixels off here and there."""
+    level = cv2.resize(
+        rng.normal(0.42, 0.16, (8, 8)).astype(np.float32), mask.shape[::-1], interpolation=cv2.INTER_CUBIC
+    )
     rough = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), blur) > level.clip(0.08, 0.85)
     return rough if rough.any() else mask

@@ -62,9 +62,10 @@ class ShadowData(LightningDataModule):
         if folder is None or data.scenes.share > 0:
             if folder and not folder.has_subjects:  # Its shadow-free training pictures make real ground.
                 photos += [pair.files["target"] for pair in folder.split("train").pairs]
-            sources.append(SceneSource(data.size, data.scenes.repeats, photos))
-            self.validation.append(SceneSplit("val", data.scenes.held_out, data.size, photos))
-            self.test: HeldOut = SceneSplit("test", data.scenes.held_out, data.size, photos).held_out()
+            scenes, drawn = data.scenes, data.size * 3 // 2 if data.zoom else data.size  # A zoom needs room to crop.
+            sources.append(SceneSource(drawn, scenes.repeats, photos, scenes.world))
+            self.validation.append(SceneSplit("val", scenes.held_out, data.size, photos, world=scenes.world))
+            self.test: HeldOut = SceneSplit("test", scenes.held_out, data.size, photos, world=scenes.world).held_out()
             identity.append(self.test.fingerprint)
             names.append(NAME)
         if folder:
@@ -78,12 +79,14 @@ class ShadowData(LightningDataModule):
                 working_size = min(640, round(np.median([found.pixels for found in folder.findings]) ** 0.5))
 
         self.description, self.fingerprint = " + ".join(names), digest(identity)
-        teaching = Teaching(data.prompts, data.true_mask_rate, data.shadow_free_rate)
+        teaching = Teaching(
+            data.prompts, data.true_mask_rate, data.shadow_free_rate, data.mask_error_rate, data.removal_rate
+        )
         if not all(teaching.kinds(source) for source in sources):
             raise InputError(f"data.prompts names no kind that {names[-1]} can teach: {', '.join(sources[-1].kinds)}.")
         taught = [kind for kind in TRAINABLE_KINDS if any(kind in teaching.kinds(source) for source in sources)]
         self.usage = Usage(taught if config.model.prompt_aware else [], data.working_size or working_size, data.zoom)
-        augmentation = Augmentation(data.size, data.camera_rate)
+        augmentation = Augmentation(data.size, data.camera_rate, data.zoom)
         self.stream = TrainingStream(sources, data.scenes.share, teaching, augmentation, config.seed)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:

@@ -9,12 +9,19 @@ from pacsrnet.data.stream import Batch
 from pacsrnet.models.pacsrnet import Output
 
 
-def removal_loss(result: Tensor, target: Tensor, per_picture: bool) -> Tensor:
-    """L_re: Charbonnier's smooth L1, or with `per_picture` each picture's root mean square error."""
-    squared = (result - target).square()
-    if per_picture:
-        squared = squared.mean(dim=(1, 2, 3))
-    return (squared + 1e-6).sqrt().mean()
+def removal_losses(error: Tensor, config: LossConfig) -> Tensor:
+    """L_re for each picture: Charbonnier's smooth L1 or the root mean square, of the error and of its slopes."""
+
+    def size(squared: Tensor) -> Tensor:
+        if config.removal == "rmse":
+            squared = squared.mean(dim=(1, 2, 3), keepdim=True)
+        return (squared + 1e-6).sqrt().mean(dim=(1, 2, 3))
+
+    losses = size(error.square())
+    if config.edge_weight:  # An outline is a small error, but a steep one.
+        slopes = error.diff(dim=2)[..., 1:].square() + error.diff(dim=3)[:, :, 1:].square()
+        losses = losses + config.edge_weight * size(slopes)
+    return losses
 
 
 def mask_losses(logits: Tensor, truth: Tensor, dice_weight: float) -> Tensor:
@@ -32,7 +39,7 @@ def collateral_loss(logits: Tensor, others: Tensor) -> Tensor:
 
 def joint_loss(output: Output, batch: Batch, config: LossConfig) -> dict[str, Tensor]:
     """The terms by name; `total` is their weighted sum."""
-    terms = {"removal": removal_loss(output.image, batch.target / 255, config.removal == "rmse")}
+    terms = {"removal": (removal_losses(output.image - batch.target / 255, config) * batch.relit).mean()}
     total = config.removal_weight * terms["removal"]
     if output.logits is not None:
         masks = (mask_losses(output.logits, batch.masks.float(), config.dice_weight) * batch.known).mean(dim=0)

@@ -38,8 +38,11 @@ class ShadowRemoval(LightningModule):
         self.validation_rows: dict[str, dict[str, Any]] = {}
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
+        only = None
+        if self.config.data.removal_rate < 1:  # DDP needs every weight used, so one sample always runs.
+            only = batch.relit.argsort(descending=True, stable=True)[: max(1, int(batch.relit.sum()))]
         output = self.network(
-            batch.image / 255, batch.prompt, batch.masks[:, :1].float(), batch.use_true_mask, batch.seed
+            batch.image / 255, batch.prompt, batch.given_mask.float(), batch.use_true_mask, batch.seed, only
         )
         terms = joint_loss(output, batch, self.config.loss)
         return {"loss": terms["total"]} | {name: value.detach() for name, value in terms.items()}

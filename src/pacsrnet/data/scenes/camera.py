@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from pacsrnet.data.scenes.world import World
+
 _SUBPIXEL_BITS = 4
 
 
@@ -17,10 +19,11 @@ class Camera:
     """Takes a point's offset from `position` to (x * depth, y * depth, depth)."""
 
     @classmethod
-    def random(cls, rng: np.random.Generator) -> "Camera":
+    def random(cls, rng: np.random.Generator, world: World) -> "Camera":
         """Looks at a subject standing on the origin, from between eye level and steeply above."""
-        pitch, roll = np.radians(8 + 54 * rng.random() ** 1.4), rng.normal(0, 0.04)
-        distance, height_in_picture = 2.5 * 3.2 ** rng.random(), rng.uniform(0.27, 0.52)
+        low, high = world.pitch
+        pitch, roll = np.radians(low + (high - low) * rng.random() ** 1.4), rng.normal(0, 0.04)
+        distance, height_in_picture = 2.5 * 3.2 ** rng.random(), rng.uniform(*world.subject_height)
         forward = np.array([0, -np.sin(pitch), np.cos(pitch)])
         right, down = np.array([1.0, 0, 0]), np.array([0, -np.cos(pitch), -np.sin(pitch)])
         right, down = np.cos(roll) * right + np.sin(roll) * down, np.cos(roll) * down - np.sin(roll) * right

@@ -12,8 +12,10 @@ import cv2
 import numpy as np
 
 from pacsrnet.data.scenes.camera import Camera, fill
+from pacsrnet.data.scenes.light import in_shadow, soften
 from pacsrnet.data.scenes.subjects import cuboid, ellipsoid, random_subject
-from pacsrnet.data.scenes.surfaces import noise, surface
+from pacsrnet.data.scenes.surfaces import backdrop, noise, patterned, stained, surface
+from pacsrnet.data.scenes.world import PLAIN, World
 
 
 @dataclass(frozen=True)
@@ -43,22 +45,24 @@ class Scene:
         return (shade >= 112) & self.open_ground
 
 
-def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = ()) -> Scene:
-    camera, fine = Camera.random(rng), 2 * size
-    azimuth, length = rng.uniform(0, 2 * np.pi), 1 / np.tan(np.radians(rng.uniform(22, 65)))
+def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = (), world: World = PLAIN) -> Scene:
+    camera, fine = Camera.random(rng, world), 2 * size
+    azimuth, length = rng.uniform(0, 2 * np.pi), 1 / np.tan(np.radians(rng.uniform(*world.sun)))
     light = np.array([length * np.cos(azimuth), -1, length * np.sin(azimuth)])  # Per unit of height lost.
-    near_wall = rng.random() < 0.25
+    near_wall = rng.random() < world.wall_rate
     wall_distance = rng.uniform(0.3, 1.1) if near_wall else 2 * 10 ** rng.random()
     facing = rng.uniform(-1.0, 1.0) if near_wall else rng.normal(0, 0.15)
     wall_normal = np.array([np.sin(facing), 0, np.cos(facing)])  # The wall is where point . normal = distance.
     if near_wall and light @ wall_normal < 0 and rng.random() < 0.7:
         light *= (-1, 1, -1)
 
-    background, on_wall = _background(rng, camera, wall_normal, wall_distance, photos, fine)
-    subjects = _place(rng, camera, light, wall_normal, wall_distance)
+    background, on_wall = _background(rng, world, camera, wall_normal, wall_distance, photos, fine)
+    subjects = _place(rng, world, camera, light, wall_normal, wall_distance)
     casters = [parts for parts, _ in subjects] + ([_outsider(rng, light)] if rng.random() < 0.25 else [])
 
     softness, roughness = 0.002 * 9 ** (rng.random() ** 1.5), 0.006 * rng.random() ** 3
+    if world.unruly:
+        softness *= rng.uniform(0.4, 1)
     pixels = np.arange(size, dtype=np.float32)
     across, down = [noise(rng, size) * np.float32(roughness * size) + grid for grid in (pixels, pixels[:, None])]
     blocked = []
@@ -68,14 +72,16 @@ def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = ()) -> 
         if (towards := light @ wall_normal) > 0.05 and wall_distance < 4:
             reach = np.maximum(wall_distance - parts @ wall_normal, 0)[..., None] / towards
             shadow[on_wall] = _silhouette(camera, parts + reach * light, fine)[on_wall]
-        shadow = _soften(_shrink(shadow), camera.project(parts.mean(axis=(0, 1)) * (1, 0, 1)), softness)
+        shadow = soften(_shrink(shadow), camera.project(parts.mean(axis=(0, 1)) * (1, 0, 1)), softness)
         blocked.append(cv2.remap(shadow, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
     foreground, labels = _draw_subjects(rng, camera, light, subjects, fine)
     covers = np.stack([_shrink((labels == number + 1).view(np.uint8) * 255) for number in range(len(subjects))])
     cover = covers.sum(axis=0, dtype=np.float32).clip(max=255) / 255
     background, foreground = _shrink(background), _shrink(foreground)
-    shaded = _in_shadow(rng, background, cover)
+    if world.unruly:
+        foreground = patterned(rng, foreground, cover)
+    shaded = in_shadow(rng, world, background, cover)
     behind = cv2.merge([1 - cover] * 3)
     lit, shaded = (cv2.add(cv2.multiply(x, behind, dtype=cv2.CV_8U), foreground) for x in (background, shaded))
     return Scene(lit, shaded, covers >= 128, np.stack(blocked), cover < 0.5)
@@ -93,15 +99,23 @@ def _silhouette(camera: Camera, parts: np.ndarray, size: int) -> np.ndarray:
 
 
 def _background(
-    rng: np.random.Generator, camera: Camera, normal: np.ndarray, distance: float, photos: Sequence[Path], size: int
+    rng: np.random.Generator,
+    world: World,
+    camera: Camera,
+    normal: np.ndarray,
+    distance: float,
+    photos: Sequence[Path],
+    size: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ground and the wall behind it, and which pixels show the wall."""
-    turn, extent = rng.uniform(0, np.pi), 2.5 * 3 ** rng.random()
+    turn, extent = rng.uniform(0, np.pi), world.ground_tile * 3 ** rng.random()
     sides = extent * np.array([[np.cos(turn), 0, np.sin(turn)], [-np.sin(turn), 0, np.cos(turn)]])
-    picture = camera.plane(surface(rng, photos), np.vstack([sides, -rng.random(2) @ sides]), size)
+    ground = stained(rng, surface(rng, photos)) if world.unruly else surface(rng, photos)
+    picture = camera.plane(ground, np.vstack([sides, -rng.random(2) @ sides]), size)
     along, extent = np.array([normal[2], 0, -normal[0]]), rng.uniform(2, 4) + 0.4 * distance
     frame = np.array([extent * along, (0, -extent, 0), distance * normal + extent * rng.random() * along])
-    wall = camera.plane(surface(rng, photos, clutter=40), frame, size)
+    texture = backdrop(rng, photos, distance) if world.unruly else surface(rng, photos, clutter=40)
+    wall = camera.plane(texture, frame, size)
 
     ends = np.array([distance * normal + step * along - camera.position for step in (-1, 1)]) @ camera.matrix.T
     a, b, c = np.cross(*ends)  # The wall's foot, as a line in the picture.
@@ -111,16 +125,21 @@ def _background(
 
 
 def _place(
-    rng: np.random.Generator, camera: Camera, light: np.ndarray, wall_normal: np.ndarray, wall_distance: float
+    rng: np.random.Generator,
+    world: World,
+    camera: Camera,
+    light: np.ndarray,
+    wall_normal: np.ndarray,
+    wall_distance: float,
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Two to five subjects, the first on the origin. Some stand where their shadows will meet another's."""
     subjects: list[tuple[np.ndarray, np.ndarray]] = []
     taken: list[tuple[np.ndarray, float]] = []
     for _ in range(rng.integers(2, 6)):
-        parts, colours = random_subject(rng)
+        parts, colours = random_subject(rng, world.unruly)
         radius = 0.7 * float(np.abs(parts[..., ::2]).max())
         spots = rng.normal(0, (1.1, 0, 1.5), (40, 3)) if taken else np.zeros((1, 3))
-        close = rng.random() < 0.2
+        close = rng.random() < world.neighbour_rate
         if taken and close:
             spots[:8] = taken[-1][0] + 0.3 * spots[:8] + rng.uniform(-0.8, 0.8, (8, 1)) * light * (1, 0, 1)
         free = (np.abs(camera.project(spots) - (0.5, 0.6)) < (0.45, 0.35)).all(axis=1) & (camera.depth(spots) > 1.8)
@@ -145,16 +164,6 @@ def _outsider(rng: np.random.Generator, light: np.ndarray) -> np.ndarray:
     return np.stack([ellipsoid(rng.normal(centre, 0.3), rng.uniform(0.04, 0.22, 3)) for _ in range(16)])
 
 
-def _soften(shadow: np.ndarray, foot: np.ndarray, softness: float) -> np.ndarray:
-    """The penumbra widens away from the subject's foot, and is thinner up the picture, where the ground recedes."""
-    size = len(shadow)
-    pixels = (np.arange(size, dtype=np.float32) + 0.5) / size
-    x, y = foot.astype(np.float32)
-    far = np.minimum(3.5 * np.sqrt((pixels - x) ** 2 + (pixels[:, None] - y) ** 2), 1)
-    sharp, soft = (cv2.GaussianBlur(shadow, (0, 0), s * size, sigmaY=0.6 * s * size) for s in (softness / 3, softness))
-    return cv2.blendLinear(soft, sharp, far, 1 - far)
-
-
 def _draw_subjects(
     rng: np.random.Generator,
     camera: Camera,
@@ -177,19 +186,3 @@ def _draw_subjects(
                 fill(picture, outlines[part], tone)
     pattern = np.abs(1 + noise(rng, size) * np.float32(rng.uniform(0.03, 0.3)))
     return cv2.multiply(picture, cv2.merge([pattern] * 3), dtype=cv2.CV_8U), labels
-
-
-def _in_shadow(rng: np.random.Generator, background: np.ndarray, cover: np.ndarray) -> np.ndarray:
-    """The background under tinted ambient light alone, which is weaker close to the subjects."""
-    size = len(background)
-    strength, blue = rng.uniform(0.16, 0.72), rng.normal(0.1, 0.11)
-    tint = np.exp((np.array([-1, -0.1, 1.2]) * blue + rng.normal(0, 0.025, 3)) * 1.7 * (1 - strength))
-    crowded = cv2.blur(cv2.blur(cover, (size // 12, size // 12)), (size // 12, size // 12))
-    drift = cv2.resize(rng.standard_normal((3, 3), np.float32), (size, size)) * np.float32(0.1 * rng.random())
-    ambient = (1 - np.float32(rng.uniform(0, 1.1)) * np.minimum(crowded, 0.6)) * (1 + drift)
-    # Haze and tone curves keep real shadows from being exactly a multiple of the lit colour.
-    flat = rng.uniform(-0.15, 0.35)
-    mean = np.array(cv2.mean(background)[:3])
-    gain = strength * tint
-    toned = cv2.transform(background, np.column_stack([np.diag(gain * (1 - flat)), gain * flat * mean]))
-    return cv2.min(cv2.multiply(toned, cv2.merge([ambient] * 3), dtype=cv2.CV_8U), background)

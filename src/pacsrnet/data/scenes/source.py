@@ -10,6 +10,7 @@ from pacsrnet.data.order import shuffled_index
 from pacsrnet.data.sample import HeldOut, Sample
 from pacsrnet.data.scan import digest, file_digest
 from pacsrnet.data.scenes.render import Scene, render
+from pacsrnet.data.scenes.world import WORLDS
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 VERSION = 1
@@ -28,11 +29,13 @@ def promptable(scene: Scene) -> list[int]:
     return [n for n, body in enumerate(scene.bodies) if min(body.sum(), (own[n] & alone).sum()) >= least]
 
 
-def make_scene(key: tuple[int, ...], size: int, photos: Sequence[Path] = ()) -> tuple[Scene, list[int]]:
+def make_scene(
+    key: tuple[int, ...], size: int, photos: Sequence[Path] = (), world: str = "plain"
+) -> tuple[Scene, list[int]]:
     """The scene with this key, and its promptable subjects. It has two subjects or more."""
     rng = np.random.default_rng(key)
     while True:
-        scene = render(rng, size, photos)
+        scene = render(rng, size, photos, WORLDS[world])
         if len(scene.bodies) > 1 and (subjects := promptable(scene)):
             return scene, subjects
 
@@ -57,12 +60,13 @@ class SceneSplit:
     size: int
     photos: Sequence[Path] = ()
     seed: int = 0
+    world: str = "plain"
 
     def __len__(self) -> int:
         return self.count
 
     def scene(self, index: int) -> tuple[Scene, list[int]]:
-        return make_scene((self.seed, SPLITS.index(self.split), index), self.size, self.photos)
+        return make_scene((self.seed, SPLITS.index(self.split), index), self.size, self.photos, self.world)
 
     def scene_and_sample(self, index: int) -> tuple[Scene, Sample]:
         scene, subjects = self.scene(index)
@@ -74,8 +78,9 @@ class SceneSplit:
 
     def held_out(self) -> HeldOut:
         identity = (VERSION, self.split, self.count, self.size, self.seed, [file_digest(p) for p in self.photos])
+        look = () if self.world == "plain" else (self.world,)
         source = {"scenes": asdict(self) | {"photos": [str(path) for path in self.photos]}}
-        return HeldOut(NAME, self.split, digest(identity), self, source)
+        return HeldOut(NAME, self.split, digest((*identity, *look)), self, source)
 
 
 class SceneSource:
@@ -83,8 +88,8 @@ class SceneSource:
 
     kinds = TRAINABLE_KINDS
 
-    def __init__(self, size: int, repeats: int, photos: Sequence[Path] = ()) -> None:
-        self.size, self.repeats, self.photos = size, repeats, tuple(photos)
+    def __init__(self, size: int, repeats: int, photos: Sequence[Path] = (), world: str = "plain") -> None:
+        self.size, self.repeats, self.photos, self.world = size, repeats, tuple(photos), world
         self._recent: dict[tuple[int, int], tuple[Scene, list[int]]] = {}
 
     def draw(self, seed: int, position: int, kind: str, rng: np.random.Generator) -> Sample:
@@ -92,7 +97,7 @@ class SceneSource:
         if key not in self._recent:
             if len(self._recent) >= _BLOCK:
                 del self._recent[next(iter(self._recent))]
-            self._recent[key] = make_scene((seed, SPLITS.index("train"), key[1]), self.size, self.photos)
+            self._recent[key] = make_scene((seed, SPLITS.index("train"), key[1]), self.size, self.photos, self.world)
         scene, subjects = self._recent[key]
         if kind == "all_shadows":
             everything = scene_sample(scene, range(len(scene.blocked)))

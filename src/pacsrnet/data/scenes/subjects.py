@@ -168,14 +168,70 @@ def lump(rng: np.random.Generator) -> Body:
     return body
 
 
+def cyclist(rng: np.random.Generator) -> Body:
+    """A bicycle or motorcycle, often with its rider."""
+    body, u = Body(), rng.uniform
+    radius, thick, colour = u(0.14, 0.2), 0.012 * 4 ** rng.random(), paint(rng)
+    ring = radius * _RING[::4][:, [0, 2, 1]]
+    for hub in np.array([(-0.32, radius, 0), (0.32, radius, 0)]):
+        body.add((0.1, 0.1, 0.11), *(limb(hub + ring[n - 1], hub + ring[n], thick, thick) for n in range(len(ring))))
+        body.add(colour, limb(hub, (0.65 * hub[0], 0.55, 0), thick, thick))
+    body.add(colour, limb((-0.15, 0.4, 0), (0.2, 0.45, 0), 2 * thick, 2 * thick))
+    if rng.random() < 0.7:
+        rider = person(rng)
+        body.parts += [part + np.array([-0.12, 0.62, 0]) for part in rider.parts]
+        body.colours += rider.colours
+    return body
+
+
+def carrier(rng: np.random.Generator) -> Body:
+    """A person with a parasol, a board or a case."""
+    body, u, thing = person(rng), rng.uniform, rng.random()
+    if thing < 0.4:
+        body.add(paint(rng), column(0.52, 0.66, u(0.25, 0.4), 0.04) + np.array([u(-0.1, 0.1), 0, u(-0.1, 0.1)]))
+    elif thing < 0.7:
+        body.add(paint(rng), ellipsoid((0, -0.52 if rng.random() < 0.6 else 0, 0.1), (u(0.25, 0.6), 0.03, 0.1)))
+    else:
+        body.add(paint(rng), cuboid((u(-0.3, 0.3), -0.32, 0.22), u(0.07, 0.18, 3)))
+    return body
+
+
+def flyer(rng: np.random.Generator) -> Body:
+    """An aeroplane, or a bird with its wings spread."""
+    body, u = Body(), rng.uniform
+    length, span, girth, colour = u(0.3, 0.75), u(0.4, 0.75), u(0.05, 0.11), paint(rng)
+    body.add(colour, limb((length, 0.2, 0), (-length, 0.25, 0), girth, girth / 2))
+    body.add(paint(rng), limb((-length, 0.25, 0), (-length - 0.05, u(0.3, 0.55), 0), (0.1, 0.02, 0.01), 0.02))
+    tip, chord = np.array([u(-0.3, 0), u(0.2, 0.4), span]), np.array([u(0.08, 0.2), 0.012, 0.02])
+    for side in (-1, 1):
+        body.add(colour, limb((0.1, 0.2, 0), tip * (1, 1, side), chord, chord / 2))
+        body.add((0.1, 0.1, 0.11), limb((0.1, 0.2, 0.1 * side), (0.1, 0, 0.12 * side), 0.01, 0.025))
+    return body
+
+
+def frame(rng: np.random.Generator) -> Body:
+    """A railing, rack or lorry: bars, through which the sun shines, on a base of any height."""
+    body, u = Body(), rng.uniform
+    length, width, base, top, colour = u(0.25, 0.6), u(0.02, 0.3), u(0.03, 0.6), u(0.65, 1), paint(rng)
+    body.add(paint(rng), cuboid((0, 0.12 + base / 2, 0), (length, base / 2, width)))
+    body.add(colour, cuboid((0, top, 0), (length, 0.02, width if rng.random() < 0.4 else 0.02)))
+    for x in np.linspace(-length, length, rng.integers(2, 8)):
+        body.add(colour, cuboid((x, top / 2, 0), (u(0.012, 0.035), top / 2, 0.02)))
+    for x, z in product((-0.7 * length, 0.7 * length), (-width, width)):
+        body.add((0.1, 0.1, 0.11), wheel((x, 0.1, z), 0.1, 0.035))
+    return body
+
+
 _KINDS = [person] * 4 + [animal, post, post, vehicle, box, lump]
+_MORE_KINDS = [*_KINDS, person, animal, lump, cyclist, carrier, flyer, frame]
 
 
-def random_subject(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def random_subject(rng: np.random.Generator, odd: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """A subject standing at the origin, turned at random: its parts (P x POINTS x 3) and their colours (P x 3)."""
-    body = _KINDS[rng.integers(len(_KINDS))](rng)
+    kinds, jump_rate = (_MORE_KINDS, 0.08) if odd else (_KINDS, 0.04)
+    body = kinds[rng.integers(len(kinds))](rng)
     turn = rng.uniform(0, 2 * np.pi)
     cos, sin = np.cos(turn), np.sin(turn)
     parts = np.stack(body.parts) @ np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]]) * rng.uniform(0.8, 1.15)
-    parts[..., 1] -= parts[..., 1].min() - (rng.uniform(0.03, 0.25) if rng.random() < 0.04 else 0)  # Some jump.
+    parts[..., 1] -= parts[..., 1].min() - (rng.uniform(0.03, 0.25) if rng.random() < jump_rate else 0)
     return parts, np.array(body.colours)

@@ -85,3 +85,49 @@ def surface(rng: np.random.Generator, photos: Sequence[Path], clutter: int = 0) 
         cv2.rectangle(marked, corner.tolist(), (corner + sides).astype(int).tolist(), colour, cv2.FILLED)
     cover = rng.uniform(0.55, 1)
     return cv2.addWeighted(marked, cover, texture, 1 - cover, 0)
+
+
+def _painted(rng: np.random.Generator, texture: np.ndarray, where: np.ndarray, colour: np.ndarray) -> np.ndarray:
+    """`texture` under a grainy coat of `colour`, as thick as `where` says, from 0 to 1."""
+    grain = 1 + noise(rng, len(texture)) * np.float32(0.35 * rng.random())
+    coat = cv2.merge([cv2.convertScaleAbs(grain, alpha=value) for value in colour])
+    return cv2.blendLinear(coat, texture, where, 1 - where)
+
+
+def _blotches(rng: np.random.Generator, level: float, size: int = SIDE) -> np.ndarray:
+    return np.clip((noise(rng, size) - np.float32(level)) * np.float32(rng.uniform(2, 8)), 0, 1)
+
+
+def stained(rng: np.random.Generator, texture: np.ndarray) -> np.ndarray:
+    """The texture at another exposure, often with puddles, weeds or litter."""
+    if rng.random() < 0.4:
+        where = _blotches(rng, rng.uniform(0.8, 2.2)) * np.float32(rng.uniform(0.3, 1))
+        texture = _painted(rng, texture, where, rng.uniform(60, 255) * np.array(_earth(rng)))
+    return cv2.convertScaleAbs(texture, alpha=rng.uniform(0.75, 1.3))
+
+
+def backdrop(rng: np.random.Generator, photos: Sequence[Path], distance: float) -> np.ndarray:
+    """A wall, a shop front, or from afar foliage under a sky. Its first row stands on the ground."""
+    texture = surface(rng, photos, clutter=40 if rng.random() < 0.7 else 200 if distance > 2 else 0)
+    look = rng.random()
+    if look < 0.4:  # Dark panes between frames.
+        left, sill, pane = 0, rng.integers(3, 50), np.array(paint(rng)) * rng.uniform(30, 160)
+        glazed = texture.copy()
+        while left < SIDE:
+            width = rng.integers(6, 45)
+            glazed[sill : rng.integers(90, SIDE), left : left + width] = pane * rng.uniform(0.6, 1.4)
+            left += width + rng.integers(3, 30)
+        texture = cv2.addWeighted(glazed, 0.85, texture, 0.15, 0)
+    elif look < 0.8 and distance > 2:
+        texture[rng.integers(10, 120) :] = 255 * np.array(colorsys.hsv_to_rgb(0.58, 0.5 * rng.random(), 0.9))
+        leaves = colorsys.hsv_to_rgb(rng.uniform(0.15, 0.35), rng.uniform(0.2, 0.7), rng.uniform(0.08, 0.45))
+        texture = _painted(rng, texture, _blotches(rng, rng.uniform(-1, 0.7)), 255 * np.array(leaves))
+    return cv2.convertScaleAbs(texture, alpha=rng.uniform(0.7, 1.25))
+
+
+def patterned(rng: np.random.Generator, subjects: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """The subjects, which stand on black, with prints and patches in other colours."""
+    for _ in range(rng.integers(3)):
+        where = _blotches(rng, rng.uniform(0.4, 1.5), len(cover)) * (cover > 0.99) * np.float32(rng.uniform(0.4, 1))
+        subjects = _painted(rng, subjects, where, 255 * np.array(paint(rng)))
+    return subjects
