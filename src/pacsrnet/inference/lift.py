@@ -11,7 +11,6 @@ import torch
 from kornia.filters import box_blur
 from kornia.morphology import dilation, erosion
 from torch import Tensor
-from torch.nn import functional as F
 
 from pacsrnet.prompts.view import View, white
 
@@ -30,6 +29,20 @@ class Correction:
     before: np.ndarray
     after: np.ndarray
     mask: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """The part of the photo that a correction changes, at the photo's resolution."""
+
+    box: tuple[slice, slice]
+    pixels: np.ndarray
+    mask: np.ndarray
+    """Above zero wherever a pixel may have changed."""
+
+    def paste(self, pixels: np.ndarray, mask: np.ndarray) -> None:
+        pixels[self.box] = self.pixels
+        np.maximum(mask[self.box], self.mask, out=mask[self.box])
 
 
 def shadow_area(mask: np.ndarray) -> np.ndarray:
@@ -71,15 +84,14 @@ def _sharpened(gain: np.ndarray, correction: Correction, pixels: np.ndarray) -> 
     square = torch.ones(3, 3)
 
     def up(maps: Tensor) -> Tensor:
-        return F.interpolate(maps, (fine.rows, fine.columns), mode="bilinear")
+        return _tensor(cv2.resize(maps[0].permute(1, 2, 0).contiguous().numpy(), (fine.columns, fine.rows)))
 
     sharp = up(low) + up(slope) * (detailed - up(coarse))
     sharp = sharp.clamp(up(erosion(low, square)), up(dilation(low, square)))  # No halo: never past the neighbours.
     return sharp[0].permute(1, 2, 0).contiguous().numpy()
 
 
-def apply(correction: Correction, pixels: np.ndarray, mask: np.ndarray, grey: bool) -> None:
-    """Relight `pixels` and raise `mask`, in place. Wherever a pixel may have changed, the mask is above zero."""
+def relight(correction: Correction, pixels: np.ndarray, grey: bool) -> Patch:
     view, support = correction.view, _support(correction.mask)
     gain = np.log((correction.after + _FLOOR) / (correction.before + _FLOOR))
     if grey:
@@ -91,14 +103,17 @@ def apply(correction: Correction, pixels: np.ndarray, mask: np.ndarray, grey: bo
     left, right = max(0, int((x - 1) * across)), min(view.width, int((x + columns + 1) * across) + 1)
     top, bottom = max(0, int((y - 1) * down)), min(view.height, int((y + rows + 1) * down) + 1)
     step, full = max(1, _STRIP_PIXELS // (right - left)), white(pixels)
-    for start in range(top, bottom, step):
-        box = slice(start, min(start + step, bottom)), slice(left, right)
+    place = slice(view.top + top, view.top + bottom), slice(view.left + left, view.left + right)
+    patch = Patch(place, pixels[place].copy(), np.zeros(pixels[place].shape[:2], np.float32))
+    for start in range(0, bottom - top, step):
+        box = slice(top + start, min(top + start + step, bottom)), slice(left, right)
         weight = _enlarged(support, view, box)
-        strip, marks, touched = pixels[view.box][box], mask[view.box][box], weight > 0
+        strip, touched = patch.pixels[start : start + step], weight > 0
         factor = np.exp(_enlarged(gain, view, box) * weight[..., None])
         relit = np.clip(strip * factor + np.float32(_FLOOR * full) * (factor - 1), 0, full)
         strip[:] = relit.round() if full > 1 else np.where(touched[..., None], relit, strip)
-        np.maximum(marks, _enlarged(correction.mask, view, box).clip(0.02, 1) * touched, out=marks)
+        patch.mask[start : start + step] = _enlarged(correction.mask, view, box).clip(0.02, 1) * touched
+    return patch
 
 
 def soften(pixels: np.ndarray, original: np.ndarray, strength: float) -> None:

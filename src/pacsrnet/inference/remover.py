@@ -95,7 +95,7 @@ class Session:
 
     def __init__(self, remover: ShadowRemover, photo: Photo) -> None:
         self.remover, self.photo = remover, photo
-        self._steps: list[tuple[list[Prompt], lift.Correction | None]] = []
+        self._steps: list[tuple[list[Prompt], lift.Patch | None]] = []
 
     @cached_property
     def _embedding(self) -> Any:
@@ -125,9 +125,11 @@ class Session:
         pixels, mask = original.copy(), np.zeros(original.shape[:2], np.float32)
         for index, group in enumerate(groups):
             if index >= len(self._steps) or self._steps[index][0] != group:
-                self._steps[index:] = [(group, Passes(weights, pixels).correct([self._segmented(p) for p in group]))]
-            if correction := self._steps[index][1]:
-                lift.apply(correction, pixels, mask, self.photo.grey)
+                correction = Passes(weights, pixels).correct([self._segmented(each) for each in group])
+                patch = None if correction is None else lift.relight(correction, pixels, self.photo.grey)
+                self._steps[index:] = [(group, patch)]
+            if patch := self._steps[index][1]:
+                patch.paste(pixels, mask)
         lift.soften(pixels, original, strength)
         missed = tuple(p for index, p in enumerate(prompts) if self._steps[0 if together else index][1] is None)
         return Result(pixels, mask, missed, len(missed) < len(prompts), self.photo)
