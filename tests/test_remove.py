@@ -17,8 +17,9 @@ from pacsrnet import AllShadows, Dot, InputError, Line, ShadowDot, ShadowMask, S
 from pacsrnet.data.scenes.source import SceneSplit
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
-from pacsrnet.inference.lift import Correction, apply
+from pacsrnet.inference.lift import Correction, relight
 from pacsrnet.inference.passes import Passes
+from pacsrnet.inference.segmenter import Candidate, choose
 from pacsrnet.models.weights import SHIPPED
 from pacsrnet.prompts.draw import deepest_point, exact_prompt
 from pacsrnet.prompts.view import View
@@ -102,7 +103,7 @@ def test_lifting_keeps_texture_and_leaves_no_outline():
     photo, view = shaded(lit, shadow > 0), View(0, 0, 512, 512, 64, 64)
     correction = Correction(view, view.picture(photo), view.picture(lit), view.mask(shadow > 0))
     lifted = photo.copy()
-    apply(correction, lifted, np.zeros((512, 512), np.float32), grey=False)
+    relight(correction, photo, grey=False).paste(lifted, np.zeros((512, 512), np.float32))
     ratio = cv2.resize(correction.after / correction.before, (512, 512))
     assert np.square(lifted - lit.astype(float)).mean() < np.square(photo * ratio - lit).mean() / 2
     assert np.corrcoef(lifted[200:300, 200:300].ravel(), lit[200:300, 200:300].ravel())[0, 1] > 0.98
@@ -212,6 +213,22 @@ def test_a_folder_finishes_past_bad_files_and_shares_no_output(cli):
 def test_a_result_does_not_overwrite_its_photo(remover):
     with pytest.raises(InputError, match="never overwritten"):
         remover.predict(save("in.png", ground(0)), AllShadows()).save("./in.png")
+
+
+@pytest.mark.parametrize(
+    ("offered", "expected"),
+    [
+        ([(10, 0.85, 0.93), (40, 0.2, 0.72)], 40),  # A shirt, and the person.
+        ([(10, 0.95, 0.95), (40, 0.3, 0.85)], 40),
+        ([(20, 0.92, 0.94), (50, 0.3, 0.7)], 20),  # A subject, and the subject with its shadow.
+        ([(20, 0.7, 0.9), (50, 0.8, 0.4)], 20),
+        ([(20, 0.5, 0.3), (90, 0.99, 0.99), (0, 0.99, 0.99)], 20),
+        ([(90, 0.99, 0.99)], None),
+    ],
+)
+def test_the_whole_subject_is_chosen_from_the_segmenters_candidates(offered, expected):
+    chosen = choose([Candidate(np.arange(100) < area, score, stability) for area, score, stability in offered])
+    assert (chosen and chosen.mask.sum()) == expected
 
 
 def test_a_failed_download_says_so(tmp_path):

@@ -2,7 +2,7 @@
 
 import logging
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -22,6 +22,35 @@ _LARGEST_SHARE = 0.6
 
 class DownloadError(InputError):
     """The segmenter could not be had. It is no fault of the photo at hand."""
+
+
+class Candidate(NamedTuple):
+    mask: np.ndarray
+    score: float
+    """SAM's own estimate of the mask's IoU. It favours parts, such as a shirt."""
+    stability: float
+    """The share of the mask that stays when its threshold goes from a logit of -1 to 1."""
+
+    @classmethod
+    def under(cls, points: np.ndarray, logits: np.ndarray, score: float) -> "Candidate":
+        """One of SAM's answers, cut to its pieces under the points (N x 2, as x and y)."""
+        x, y = np.clip(points.round().astype(int), 0, np.array(logits.shape[::-1]) - 1).T
+        count, pieces = cv2.connectedComponents((logits > 0).view(np.uint8))
+        touched = np.zeros(count, bool)
+        touched[pieces[y, x]] = True
+        touched[0] = False
+        return cls(touched[pieces.astype(np.intp)], score, float((logits > 1).sum() / max(1, (logits > -1).sum())))
+
+
+def choose(candidates: list[Candidate]) -> Candidate | None:
+    """The largest that is not most of the picture.
+
+    A shaky one gives way to a firm one, because it tends to be the subject with its shadow or its neighbours.
+    """
+    possible = [each for each in candidates if 0 < each.mask.mean() < _LARGEST_SHARE]
+    sure = any(min(each.score, each.stability) >= 0.9 for each in possible)
+    firm = [each for each in possible if each.stability >= (0.8 if sure else 0.55)]
+    return max(firm or possible, key=lambda each: each.mask.sum(), default=None)
 
 
 class Segmenter:
@@ -60,7 +89,7 @@ class Segmenter:
 
     @torch.inference_mode()
     def subject(self, embedding: Any, prompt: Dot | Line, shape: tuple[int, ...]) -> SubjectMask | None:
-        """The largest candidate that is not most of the picture, cut to the pieces under the prompt."""
+        """The subject under the prompt, or None if SAM offers nothing that could be one."""
         view = _view(shape)
         points = np.array([view.point(x, y) for x, y in _points(prompt)], np.float32)
         clicks = torch.from_numpy(points)[None, None].to(self.device)
@@ -68,18 +97,13 @@ class Segmenter:
         output = self._model(
             image_embeddings=embedding, input_points=clicks, input_labels=labels, multimask_output=True
         )
-        x, y = np.clip(points.round().astype(int), 0, _SIDE - 1).T
-        candidates = []
-        for logits in output.pred_masks[0, 0].float().cpu().numpy():
-            _, pieces = cv2.connectedComponents((cv2.resize(logits, (_SIDE, _SIDE)) > 0).view(np.uint8))
-            touched = np.zeros(pieces.max() + 1, bool)
-            touched[pieces[y, x]] = True
-            touched[0] = False
-            if 0 < (piece := touched[pieces]).mean() < _LARGEST_SHARE:
-                candidates.append(piece)
-        if not candidates:
+        outputs = zip(output.pred_masks[0, 0].float().cpu().numpy(), output.iou_scores[0, 0].tolist(), strict=True)
+        chosen = choose(
+            [Candidate.under(points, cv2.resize(logits, (_SIDE, _SIDE)), score) for logits, score in outputs]
+        )
+        if chosen is None:
             return None
-        mask = cv2.resize(max(candidates, key=np.sum).view(np.uint8) * np.uint8(255), (shape[1], shape[0])) >= 128
+        mask = cv2.resize(chosen.mask.view(np.uint8) * np.uint8(255), (shape[1], shape[0])) >= 128
         return SubjectMask(mask) if mask.any() else None
 
 
