@@ -15,10 +15,12 @@ from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import LossConfig
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.light_ratio import light_ratio
+from pacsrnet.models.mending import mend, spread
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Usage, Weights, load_weights
 from pacsrnet.training.datamodule import ShadowData
-from pacsrnet.training.loss import joint_loss
+from pacsrnet.training.loss import joint_loss, removal_losses
+from pacsrnet.training.module import ShadowRemoval
 
 SMALL = load_config("full", "smoke").model
 
@@ -38,7 +40,7 @@ def batch():
 
 
 def forward(network, batch):
-    return network(batch.image / 255, batch.prompt, batch.masks[:, :1].float(), batch.use_true_mask, batch.seed)
+    return network(batch.image / 255, batch.prompt, batch.given_mask.float(), batch.use_true_mask, batch.seed)
 
 
 def without_gradient(module):
@@ -140,6 +142,53 @@ def test_the_light_ratio_reads_a_shadows_strength():
     mask[..., 20:44, 16:50] = 1
     image = 0.77 - mask * torch.tensor([0.6, 0.4, 0.0]).view(1, 3, 1, 1)
     torch.testing.assert_close(light_ratio(image, mask).exp().flatten(), torch.tensor([4.0, 2, 1]), atol=0.1, rtol=0)
+
+
+def test_spreading_keeps_weighted_values_and_fills_the_rest_from_nearby():
+    values, weights = torch.rand(1, 1, 21, 64), torch.zeros(1, 1, 21, 64)
+    values[..., :8], values[..., -8:], weights[..., :8], weights[..., -8:] = 0.2, 0.8, 1, 1
+    row = spread(values, weights)[0, 0, 10]
+    torch.testing.assert_close(row[[0, 7, 56, 63]], torch.tensor([0.2, 0.2, 0.8, 0.8]), atol=0.01, rtol=0)
+    assert (row.diff() > -1e-5).all() and row[12] < 0.35 and row[-13] > 0.65
+    assert not spread(values, 0 * weights).any()
+
+
+def test_mending_takes_out_a_colour_cast_and_an_outline_but_keeps_texture():
+    mask = torch.zeros(1, 1, 64, 64)
+    mask[..., 16:48, 12:52] = 1
+    lit = 0.5 + 0.05 * (-1.0) ** torch.arange(64).expand(1, 3, 64, 64)
+    outline = torch.nn.functional.max_pool2d(mask, 3, 1, 1) - mask
+    relit = lit + mask * torch.tensor([0.1, 0, -0.15]).view(1, 3, 1, 1) - 0.3 * outline
+    border = torch.nn.functional.max_pool2d(outline, 3, 1, 1)
+    steering = torch.cat([9 - 99 * border, 0 * mask, 0 * mask + 9, 18 * outline - 9], dim=1)
+    error = (mend(relit, mask, steering) - lit).abs()
+    assert (error * (1 - outline)).max() < 0.01
+    assert error.max() < 0.06  # The filled-in outline has the ground's colour, without its stripes.
+
+
+def test_samples_that_the_removal_module_skips_change_no_gradient():
+    config = load_config(
+        "full", "smoke", overrides=["data.removal_rate=0.3", "model.mending=true", "loss.edge_weight=1"]
+    )
+    data = ShadowData(config)
+    batch = default_collate([data.stream[position] for position in range(6)])
+    assert 0 < batch.relit.sum() < 6
+    for part in (batch, type(batch)(*(x[~batch.relit] for x in batch))):
+        module = ShadowRemoval(config, data.usage, randomised(config.model))
+        weights = list(module.network.parameters())
+        losses = (
+            module.training_step(part)["loss"],
+            joint_loss(forward(module.network, part), part, config.loss)["total"],
+        )
+        torch.testing.assert_close(*(torch.autograd.grad(loss, weights) for loss in losses), atol=1e-5, rtol=1e-3)
+
+
+def test_the_edge_term_counts_an_outline_and_not_an_even_cast():
+    error = torch.zeros(2, 3, 11, 11)
+    error[0], error[1, :, :, 5] = 0.3, 0.3
+    plain, edged = (removal_losses(error, LossConfig(removal="rmse", edge_weight=weight)) for weight in (0, 2))
+    torch.testing.assert_close(plain, torch.tensor([0.3, 0.3 / 11**0.5]), atol=1e-4, rtol=0)
+    torch.testing.assert_close(edged - plain, torch.tensor([0, 2 * 0.3 * 0.2**0.5]), atol=3e-3, rtol=0)
 
 
 def test_weights_come_back_whole(tmp_path):

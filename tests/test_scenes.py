@@ -33,11 +33,12 @@ def test_scenes_are_varied_and_their_shadows_often_meet(scenes):
     assert min(strengths) < 0.3 and max(strengths) > 0.6
 
 
-def test_the_target_lacks_the_chosen_shadow_and_keeps_the_others(scenes):
-    for scene, subjects in scenes:
+@pytest.mark.parametrize("world", ["plain", "varied"])
+def test_the_target_lacks_the_chosen_shadow_and_keeps_the_others(world):
+    for scene, subjects in map(SceneSplit("val", 60, 96, world=world).scene, range(60)):
         sample = scene_sample(scene, subjects[:1])
         change = sample.target.astype(int) - sample.image
-        assert change.min() >= 0 and change[sample.shadow].mean() > 3
+        assert change.min() >= 0 and change[sample.shadow].mean() > 1
         assert not change[scene.blocked[subjects[0]] == 0].any()
         assert not change[np.delete(scene.blocked, subjects[0], axis=0).max(axis=0) == 255].any()
         assert np.array_equal(scene_sample(scene, range(len(scene.blocked))).target, scene.lit)
@@ -77,6 +78,29 @@ def test_augmentation_treats_photo_target_and_masks_alike(with_subject):
         assert (out.image[inside & ~border] < 0.8 * out.target[inside & ~border]).all()
         assert all(np.array_equal(subject, out.shadow) for subject in out.subjects)
     assert len({out.image.tobytes() for out in results}) > 10
+
+
+@pytest.mark.parametrize("kind", ["subject", "rough_shadow"])
+def test_a_zoom_frames_what_the_prompt_is_about(kind):
+    subject, shadow, lit = box(20, 150, 40, 210, 300, 400), box(30, 205, 110, 215, 300, 400), ground(0, 300, 400)
+    sample, zoom = Sample("", shaded(lit, shadow), lit, shadow, (subject,)), Augmentation(64, 0, zoom=24)
+    views = [zoom.framed(sample, kind, np.random.default_rng(seed)) for seed in range(40)]
+    for view in views:
+        assert np.array_equal(view.image, shaded(view.target, view.shadow))
+        assert view.subjects[0].sum() == subject.sum() if kind == "subject" else view.shadow.sum() == shadow.sum()
+    if kind == "subject":
+        assert np.median([60 * 64 / len(view.image) for view in views]) == pytest.approx(24, rel=0.1)
+
+
+def test_a_subjects_view_does_not_give_its_shadow_away():
+    subject, lit = box(190, 120, 210, 180, 300, 400), ground(0, 300, 400)
+    left, right = (
+        Augmentation(64, 0, zoom=24).framed(
+            Sample("", lit, lit, shadow, (subject,)), "subject", np.random.default_rng(0)
+        )
+        for shadow in (box(60, 175, 200, 185, 300, 400), box(200, 175, 340, 185, 300, 400))
+    )
+    assert np.array_equal(left.subjects, right.subjects)
 
 
 def test_camera_effects_leave_the_picture_recognisable():

@@ -116,7 +116,7 @@ def backdrop(rng: np.random.Generator, photos: Sequence[Path], distance: float) 
         while left < SIDE:
             width = rng.integers(6, 45)
             glazed[sill : rng.integers(90, SIDE), left : left + width] = pane * rng.uniform(0.6, 1.4)
-            left += width + rng.integers(3, 30)
+            left += int(width + rng.integers(3, 30))
         texture = cv2.addWeighted(glazed, 0.85, texture, 0.15, 0)
     elif look < 0.8 and distance > 2:
         texture[rng.integers(10, 120) :] = 255 * np.array(colorsys.hsv_to_rgb(0.58, 0.5 * rng.random(), 0.9))
