@@ -3,7 +3,7 @@
 The correction is a gain per colour, so the photo's texture is brightened rather than replaced.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -59,36 +59,31 @@ def _support(mask: np.ndarray) -> np.ndarray:
 
 
 def _tensor(pixels: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)[None]
-
-
-def _light(pixels: np.ndarray) -> Tensor:
-    return _tensor(np.log(pixels + _FLOOR))
+    return torch.from_numpy(pixels).permute(2, 0, 1)[None]
 
 
 def _sharpened(gain: np.ndarray, correction: Correction, pixels: np.ndarray) -> np.ndarray:
-    """Guided upsampling: near an edge the gain is a linear function of log brightness, known at any resolution."""
+    """Guided upsampling: near an edge, each colour's gain is linear in its log, which is known at any resolution."""
     view = correction.view
-    scale = min(_DETAIL, view.width / view.columns, view.height / view.rows)
-    if scale < 1.2 or min(view.rows, view.columns) < 3:
+    if (view.columns, view.rows) == (view.width, view.height) or min(view.rows, view.columns) < 3:
         return gain
-    fine = View(view.left, view.top, view.width, view.height, round(view.columns * scale), round(view.rows * scale))
-    grey = (cv2.cvtColor(fine.picture(pixels), cv2.COLOR_RGB2GRAY) * 255).round().astype(np.uint8)
-    # A median keeps the shadow's edge but drops fine texture, which the gain would otherwise flatten.
-    detailed = _light(cv2.medianBlur(grey, 3).astype(np.float32) / 255)
-    coarse, low = _light(cv2.cvtColor(correction.before, cv2.COLOR_RGB2GRAY)), _tensor(gain)
+    fine = replace(view, columns=min(view.width, _DETAIL * view.columns), rows=min(view.height, _DETAIL * view.rows))
+    detailed = fine.picture(pixels)
+    if fine.columns > 2.5 * view.columns:  # A median keeps the shadow's edge, but hides grain from being flattened.
+        detailed = cv2.medianBlur(detailed, 3)
 
+    coarse, low = _tensor(np.log(correction.before + _FLOOR)), _tensor(gain)
     mean_light, mean_gain = box_blur(coarse, 3), box_blur(low, 3)
     variance = box_blur(coarse * coarse, 3) - mean_light**2
-    slope = ((box_blur(coarse * low, 3) - mean_light * mean_gain) / (variance + 1e-3)).clamp(-1.5, 0)
-    square = torch.ones(3, 3)
+    slope = ((box_blur(coarse * low, 3) - mean_light * mean_gain) / (variance + 1e-3)).clamp(-1, 0)
+    least, most = erosion(low, torch.ones(3, 3)), dilation(low, torch.ones(3, 3))
+    slack = (most - least) / 2  # Enough to undo the halo that a camera's sharpening leaves.
 
-    def up(maps: Tensor) -> Tensor:
-        return _tensor(cv2.resize(maps[0].permute(1, 2, 0).contiguous().numpy(), (fine.columns, fine.rows)))
+    def up(maps: Tensor) -> np.ndarray:
+        return cv2.resize(maps[0].permute(1, 2, 0).contiguous().numpy(), (fine.columns, fine.rows))
 
-    sharp = up(low) + up(slope) * (detailed - up(coarse))
-    sharp = sharp.clamp(up(erosion(low, square)), up(dilation(low, square)))  # No halo: never past the neighbours.
-    return sharp[0].permute(1, 2, 0).contiguous().numpy()
+    sharp = up(low) + up(slope) * (np.log(detailed + _FLOOR) - up(coarse))
+    return sharp.clip(up(least - slack), up(most + slack))
 
 
 def relight(correction: Correction, pixels: np.ndarray, grey: bool) -> Patch:

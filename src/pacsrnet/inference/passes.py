@@ -1,11 +1,12 @@
 """Running the network on a photo: once on the whole of it, or zoomed to the subject and then to its shadow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
 from pacsrnet.inference.framing import Box, carried, frame, is_cut_off, whole
 from pacsrnet.inference.lift import Correction, shadow_area
@@ -61,9 +62,13 @@ class Passes:
         mask = carried(mask * area, view, close)
         if "rough_shadow" in usage.prompts and close.columns / close.width > 1.2 * view.columns / view.width:
             mask = self._refined(close, mask)
-        if isinstance(first, SubjectMask):  # Dark shoes look like shadow.
-            mask = mask * (1 - close.mask(np.asarray(first.mask)))
-        return self._remove(close, [close.prompt(first)], mask)
+        if not isinstance(first, SubjectMask):
+            return self._remove(close, [ShadowMask(mask >= 0.5)], mask)
+        subject = close.mask(np.asarray(first.mask))  # It stays as it is, though dark shoes look like shadow.
+        mask = mask * (1 - subject)
+        if (found := self._remove(close, [ShadowMask(mask >= 0.5)], mask)) is None:
+            return None
+        return replace(found, after=found.after + (found.before - found.after) * subject[..., None])
 
     def _close_to(self, shadow: Box, first: View) -> View:
         """For weights trained across scales, a view of the shadow with some lit ground around it."""
@@ -92,26 +97,31 @@ class Passes:
         near = cv2.distanceTransform((~rough).view(np.uint8), cv2.DIST_L2, 3)
         return self._find(view, ShadowMask(rough)) * np.clip(3 - near / 4, 0, 1)
 
-    def _inputs(self, view: View, prompts: Sequence[Prompt]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _inputs(self, view: View, prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
+        """A batch of the view and its mirror image, for prompts in the view's coordinates."""
         device = next(self.weights.network.parameters()).device
         image = torch.from_numpy(view.picture(self.pixels)).permute(2, 0, 1)
-        return image[None].to(device), torch.from_numpy(encode(prompts, view.rows, view.columns))[None].to(device)
+        planes = _with_mirror(torch.from_numpy(encode(prompts, view.rows, view.columns)))
+        planes[1, OFFSET_X] *= -1
+        return _with_mirror(image).to(device), planes.to(device)
 
     @torch.inference_mode()
     def _find(self, view: View, prompt: Prompt) -> np.ndarray:
-        """The mask for a prompt in the view's coordinates, as the mean over the view and its mirror image."""
-        image, planes = self._inputs(view, [prompt])
-        mirrored = planes.flip(3)
-        mirrored[:, OFFSET_X] *= -1
-        masks = self.weights.network.find(torch.cat([image, image.flip(3)]), torch.cat([planes, mirrored]))
-        return ((masks[0] + masks[1].flip(1)) / 2).cpu().numpy()
+        return _merged(self.weights.network.find(*self._inputs(view, [prompt]))[:, None])[..., 0]
 
     @torch.inference_mode()
     def _remove(self, view: View, prompts: Sequence[Prompt], mask: np.ndarray | None = None) -> Correction | None:
-        image, planes = self._inputs(view, prompts)
-        output = self.weights.network(
-            image, planes, None if mask is None else torch.from_numpy(mask)[None, None].to(image)
-        )
-        before, after = (x[0].permute(1, 2, 0).contiguous().cpu().numpy() for x in (image, output.image.clamp(0, 1)))
-        used = output.mask[0, 0].contiguous().cpu().numpy()
-        return Correction(view, before, after, used) if used.max() >= 0.5 else None
+        images, planes = self._inputs(view, prompts)
+        given = None if mask is None else _with_mirror(torch.from_numpy(mask)[None]).to(images)
+        output = self.weights.network(images, planes, given)
+        used = _merged(output.mask)[..., 0]
+        return Correction(view, _merged(images), _merged(output.image.clamp(0, 1)), used) if used.max() >= 0.5 else None
+
+
+def _with_mirror(maps: Tensor) -> Tensor:
+    return torch.stack([maps, maps.flip(2)])
+
+
+def _merged(pair: Tensor) -> np.ndarray:
+    """The mean of the answers for a view and its mirror image, as H x W x C."""
+    return ((pair[0] + pair[1].flip(2)) / 2).permute(1, 2, 0).contiguous().cpu().numpy()
