@@ -35,7 +35,8 @@ def export_onnx(weights: Weights, path: Path, width: int, height: int) -> float:
     image = torch.rand(1, 3, height, width, generator=torch.Generator().manual_seed(0))
     planes = torch.from_numpy(encode([Dot(width / 2, height / 2)], height, width))[None]
     inputs = {"image": image, "prompt": planes} if prompted else {"image": image, "shadow": planes[:, :1].clone()}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with atomic(path) as scratch, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         arguments = tuple(inputs.values())
