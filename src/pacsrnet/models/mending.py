@@ -30,7 +30,7 @@ def mend(relit: Tensor, mask: Tensor, logits: Tensor) -> Tensor:
     usable, same_ground, matched, filled = logits.split(1, dim=1)
     small, inside = F.avg_pool2d(relit, 2), F.avg_pool2d(mask, 2)
     near, weight = _blurred(inside, 3), (3 * F.avg_pool2d(usable, 2)).sigmoid() ** 2
-    around = spread(small, (1 - near) ** 4 * weight)
+    around = spread(small, (1 - near) ** 4 * (1 - inside) * weight)
     step = around - spread(small, (inside * near) ** 2 * weight)
     step = spread(step, 4 * near * (1 - near) * (2 * F.avg_pool2d(same_ground, 2)).sigmoid(), floor=0.01)
     relit = relit + mask * _enlarged(step, relit) * (2 * matched).sigmoid()

@@ -47,15 +47,7 @@ class Scene:
 
 def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = (), world: World = PLAIN) -> Scene:
     camera, fine = Camera.random(rng, world), 2 * size
-    azimuth, length = rng.uniform(0, 2 * np.pi), 1 / np.tan(np.radians(rng.uniform(*world.sun)))
-    light = np.array([length * np.cos(azimuth), -1, length * np.sin(azimuth)])  # Per unit of height lost.
-    near_wall = rng.random() < world.wall_rate
-    wall_distance = rng.uniform(0.3, 1.1) if near_wall else 2 * 10 ** rng.random()
-    facing = rng.uniform(-1.0, 1.0) if near_wall else rng.normal(0, 0.15)
-    wall_normal = np.array([np.sin(facing), 0, np.cos(facing)])  # The wall is where point . normal = distance.
-    if near_wall and light @ wall_normal < 0 and rng.random() < 0.7:
-        light *= (-1, 1, -1)
-
+    light, wall_normal, wall_distance = _sun_and_wall(rng, world)
     background, on_wall = _background(rng, world, camera, wall_normal, wall_distance, photos, fine)
     subjects = _place(rng, world, camera, light, wall_normal, wall_distance)
     casters = [parts for parts, _ in subjects] + ([_outsider(rng, light)] if rng.random() < 0.25 else [])
@@ -85,6 +77,23 @@ def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = (), wor
     behind = cv2.merge([1 - cover] * 3)
     lit, shaded = (cv2.add(cv2.multiply(x, behind, dtype=cv2.CV_8U), foreground) for x in (background, shaded))
     return Scene(lit, shaded, covers >= 128, np.stack(blocked), cover < 0.5)
+
+
+def _sun_and_wall(rng: np.random.Generator, world: World) -> tuple[np.ndarray, np.ndarray, float]:
+    """The light's way per unit of height lost, and the wall, which is where point . normal = distance."""
+    azimuth, elevation = rng.uniform(0, 2 * np.pi), rng.uniform(*world.sun)
+    near = rng.random() < world.wall_rate
+    distance = rng.uniform(0.3, 1.1) if near else 2 * 10 ** rng.random()
+    facing = rng.uniform(-1.0, 1.0) if near else rng.normal(0, 0.15)
+    if near and world.unruly and rng.random() < 0.7:  # A low sun on a close wall, so that shadows climb it.
+        azimuth, elevation = np.pi / 2 - facing + rng.uniform(-1.1, 1.1), rng.uniform(10, 40)
+        distance = rng.uniform(0.17, 0.7)
+    length = 1 / np.tan(np.radians(elevation))
+    light = np.array([length * np.cos(azimuth), -1, length * np.sin(azimuth)])
+    normal = np.array([np.sin(facing), 0, np.cos(facing)])
+    if near and light @ normal < 0 and rng.random() < 0.7:
+        light *= (-1, 1, -1)
+    return light, normal, distance
 
 
 def _shrink(picture: np.ndarray) -> np.ndarray:
@@ -139,6 +148,8 @@ def _place(
         parts, colours = random_subject(rng, world.unruly)
         radius = 0.7 * float(np.abs(parts[..., ::2]).max())
         spots = rng.normal(0, (1.1, 0, 1.5), (40, 3)) if taken else np.zeros((1, 3))
+        if taken and world.unruly and wall_distance < 0.7:
+            spots[:20] -= 0.85 * (spots[:20] @ wall_normal)[:, None] * wall_normal
         close = rng.random() < world.neighbour_rate
         if taken and close:
             spots[:8] = taken[-1][0] + 0.3 * spots[:8] + rng.uniform(-0.8, 0.8, (8, 1)) * light * (1, 0, 1)
