@@ -32,10 +32,10 @@ data:
     repeats: 8
 train:
   batch_size: 24
-  max_steps: 9000
+  max_steps: 7500
   optimizer: muon
   learning_rate: 0.008
   weight_decay: 0.02
   average_decay: 0.997
-  validations: 6
+  validations: 5
   checkpoint_every: 500
