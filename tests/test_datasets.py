@@ -200,7 +200,9 @@ def test_an_interrupted_build_is_refused_as_data_and_then_finished(cli, source, 
         patch.setattr(
             shutil,
             "copyfile",
-            lambda a, b: copy(a, b) if next(copies, None) is not None else signal.raise_signal(signal.SIGINT),
+            lambda a, b: (
+                copy(a, b) if next(copies, None) is not None else signal.default_int_handler(signal.SIGINT, None)
+            ),
         )
         assert cli("data", "build", source, "out").status == 130
     assert "half built" in cli("data", "check", "out").out
