@@ -19,7 +19,7 @@ from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
 from pacsrnet.inference.lift import Correction, relight
 from pacsrnet.inference.passes import Passes
-from pacsrnet.inference.segmenter import Candidate, choose
+from pacsrnet.inference.segmenter import Candidate, choose, whole_subject
 from pacsrnet.models.weights import SHIPPED
 from pacsrnet.prompts.draw import deepest_point, exact_prompt
 from pacsrnet.prompts.view import View
@@ -229,6 +229,21 @@ def test_a_result_does_not_overwrite_its_photo(remover):
 def test_the_whole_subject_is_chosen_from_the_segmenters_candidates(offered, expected):
     chosen = choose([Candidate(np.arange(100) < area, score, stability) for area, score, stability in offered])
     assert (chosen and chosen.mask.sum()) == expected
+
+
+@pytest.mark.parametrize(("scores", "rows"), [((0.95, 0.99), 21), ((0.3, 0.8), 40), ((0.8, 0.3), 21)])
+def test_an_unsure_segmenter_is_asked_again_along_its_first_answer(scores, rows):
+    asked = []
+
+    def ask(points):
+        mask = np.zeros((50, 50), bool)
+        mask[5 : 45 if asked else 26, 10:13] = True
+        asked.append(points)
+        return [Candidate(mask, scores[len(asked) - 1], 0.9)]
+
+    assert whole_subject(ask, np.array([[10.0, 6.0]])).mask.any(axis=1).sum() == rows
+    if scores[0] < 0.9:
+        np.testing.assert_allclose(asked[1], [[10, 6], [11, 9], [11, 15], [11, 21]], atol=0.5)
 
 
 def test_a_failed_download_says_so(tmp_path):

@@ -1,7 +1,8 @@
 """Turning a dot or a line into a subject mask with a pretrained SAM 2.1."""
 
 import logging
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import cv2
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 from pacsrnet.errors import InputError
+from pacsrnet.prompts.draw import deepest_path
 from pacsrnet.prompts.kinds import Dot, Line, SubjectMask
 from pacsrnet.prompts.view import View
 
@@ -18,6 +20,7 @@ NAME = "facebook/sam2.1-hiera-tiny"
 _SIDE = 1024
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _LARGEST_SHARE = 0.6
+_SURE = 0.9
 
 
 class DownloadError(InputError):
@@ -48,9 +51,18 @@ def choose(candidates: list[Candidate]) -> Candidate | None:
     A shaky one gives way to a firm one, because it tends to be the subject with its shadow or its neighbours.
     """
     possible = [each for each in candidates if 0 < each.mask.mean() < _LARGEST_SHARE]
-    sure = any(min(each.score, each.stability) >= 0.9 for each in possible)
+    sure = any(min(each.score, each.stability) >= _SURE for each in possible)
     firm = [each for each in possible if each.stability >= (0.8 if sure else 0.55)]
     return max(firm or possible, key=lambda each: each.mask.sum(), default=None)
+
+
+def whole_subject(ask: Callable[[np.ndarray], list[Candidate]], points: np.ndarray) -> Candidate | None:
+    """SAM's subject under the points. If it is unsure, it is asked again with more points along that first answer."""
+    first = choose(ask(points))
+    if first is None or first.score >= _SURE:
+        return first
+    second = choose(ask(np.concatenate([points, _along(deepest_path(first.mask))])))
+    return second if second is not None and second.score > first.score else first
 
 
 class Segmenter:
@@ -91,30 +103,29 @@ class Segmenter:
     def subject(self, embedding: Any, prompt: Dot | Line, shape: tuple[int, ...]) -> SubjectMask | None:
         """The subject under the prompt, or None if SAM offers nothing that could be one."""
         view = _view(shape)
-        points = np.array([view.point(x, y) for x, y in _points(prompt)], np.float32)
-        clicks = torch.from_numpy(points)[None, None].to(self.device)
+        marks = [(prompt.x, prompt.y)] if isinstance(prompt, Dot) else _along(np.array(prompt.points))
+        points = np.array([view.point(x, y) for x, y in marks])
+        chosen = whole_subject(partial(self._candidates, embedding), points)
+        if chosen is None:
+            return None
+        mask = cv2.resize(chosen.mask.view(np.uint8) * np.uint8(255), (shape[1], shape[0])) >= 128
+        return SubjectMask(mask) if mask.any() else None
+
+    def _candidates(self, embedding: Any, points: np.ndarray) -> list[Candidate]:
+        clicks = torch.tensor(points, dtype=torch.float32, device=self.device)[None, None]
         labels = torch.ones(clicks.shape[:3], dtype=torch.long, device=self.device)
         output = self._model(
             image_embeddings=embedding, input_points=clicks, input_labels=labels, multimask_output=True
         )
         outputs = zip(output.pred_masks[0, 0].float().cpu().numpy(), output.iou_scores[0, 0].tolist(), strict=True)
-        chosen = choose(
-            [Candidate.under(points, cv2.resize(logits, (_SIDE, _SIDE)), score) for logits, score in outputs]
-        )
-        if chosen is None:
-            return None
-        mask = cv2.resize(chosen.mask.view(np.uint8) * np.uint8(255), (shape[1], shape[0])) >= 128
-        return SubjectMask(mask) if mask.any() else None
+        return [Candidate.under(points, cv2.resize(logits, (_SIDE, _SIDE)), score) for logits, score in outputs]
 
 
 def _view(shape: tuple[int, ...]) -> View:
     return View(0, 0, shape[1], shape[0], _SIDE, _SIDE)
 
 
-def _points(prompt: Dot | Line) -> np.ndarray:
-    """A line counts as three points along it, short of its ends, which often overshoot the subject."""
-    if isinstance(prompt, Dot):
-        return np.array([(prompt.x, prompt.y)])
-    path = np.array(prompt.points)
+def _along(path: np.ndarray) -> np.ndarray:
+    """Three points along a line, short of its ends, which often overshoot the subject."""
     along = np.concatenate([[0], np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()])
     return np.stack([np.interp(np.array([0.2, 0.5, 0.8]) * along[-1], along, axis) for axis in path.T], axis=1)
