@@ -45,10 +45,10 @@ class Patch:
         np.maximum(mask[self.box], self.mask, out=mask[self.box])
 
 
-def shadow_area(mask: np.ndarray) -> np.ndarray:
-    """The pieces of the mask that somewhere reach 0.5, out to their faint fringes."""
+def shadow_area(mask: np.ndarray, peak: float = 0.5) -> np.ndarray:
+    """The pieces of the mask that somewhere reach `peak`, out to their faint fringes."""
     _, pieces = cv2.connectedComponents((mask > 0.1).view(np.uint8))
-    return np.isin(pieces, np.unique(pieces[mask >= 0.5]))
+    return np.isin(pieces, np.unique(pieces[mask >= peak]))
 
 
 def _support(mask: np.ndarray) -> np.ndarray:

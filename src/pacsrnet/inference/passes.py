@@ -12,13 +12,19 @@ from pacsrnet.inference.framing import Box, carried, frame, is_cut_off, whole
 from pacsrnet.inference.lift import Correction, shadow_area
 from pacsrnet.models.weights import Weights
 from pacsrnet.prompts.encode import OFFSET_X, encode
-from pacsrnet.prompts.kinds import Dot, Line, Prompt, ShadowMask, SubjectMask
+from pacsrnet.prompts.kinds import AllShadows, Dot, Line, Prompt, ShadowDot, ShadowMask, SubjectMask
 from pacsrnet.prompts.view import View
 
 _FIELDS = (3.0, 5.0, 8.0)
 """Sides of the view around a subject, in subject sizes. The next is tried while the shadow reaches the edge."""
 _SCALES = (1.25, 1.0, 0.8)
 """A zoomed mask is the mean over these multiples of the trained scale."""
+_WHOLE_SCALES = (1.0, 0.75, 0.56)
+"""The mask of all shadows is the mean over these multiples of the working size."""
+_SHADOW_SIDES = (128, 96)
+"""A larger shadow under a dot is also looked at from where it spans these numbers of pixels."""
+_UNASKED = 0.7
+"""How sure the network must be, somewhere in a shadow that nothing points at."""
 _CLOSER = 2.5
 """The second pass magnifies the first by at most this."""
 
@@ -53,15 +59,17 @@ class Passes:
             return self._remove(view, [view.prompt(prompt) for prompt in prompts])
         if isinstance(first, Dot | Line | SubjectMask):
             view, mask = self._zoom(first)
+        elif isinstance(first, ShadowDot):
+            mask = self._under(first, view)
         else:
-            mask = self._find(view, view.prompt(first))
-        area = shadow_area(mask)
+            mask = self._agreed([whole(self.pixels.shape, round(s * usage.size)) for s in _WHOLE_SCALES], first)
+        area = shadow_area(mask, _UNASKED if isinstance(first, AllShadows) else 0.5)
         if not area.any():
             return None
         close = self._close_to(Box.around(area, view), view)
         mask = carried(mask * area, view, close)
         if "rough_shadow" in usage.prompts and close.columns / close.width > 1.2 * view.columns / view.width:
-            mask = self._refined(close, mask)
+            mask = (mask + self._refined(close, mask)) / 2
         if not isinstance(first, SubjectMask):
             return self._remove(close, [ShadowMask(mask >= 0.5)], mask)
         subject = close.mask(np.asarray(first.mask))  # It stays as it is, though dark shoes look like shadow.
@@ -86,10 +94,20 @@ class Passes:
         for field in _FIELDS:
             box = subject.square(field * side)
             views = [frame(box, shape, scale * usage.zoom / side, round(scale * usage.size)) for scale in _SCALES]
-            mask = np.mean([carried(self._find(v, v.prompt(prompt)), v, views[0]) for v in views], axis=0)
+            mask = self._agreed(views, prompt)
             if not is_cut_off(mask >= 0.5, views[0], shape):
                 break
         return views[0], mask
+
+    def _under(self, dot: ShadowDot, view: View) -> np.ndarray:
+        mask = self._find(view, view.prompt(dot))
+        scales = [side / max(1, Box.around(mask >= 0.5).side) for side in _SHADOW_SIDES]
+        further = [whole(self.pixels.shape, round(scale * self.weights.usage.size)) for scale in scales if scale < 1]
+        return np.mean([mask, *(carried(self._find(v, v.prompt(dot)), v, view) for v in further)], axis=0)
+
+    def _agreed(self, views: Sequence[View], prompt: Prompt) -> np.ndarray:
+        """The mean of the masks found in several views, at the first one's resolution."""
+        return np.mean([carried(self._find(view, view.prompt(prompt)), view, views[0]) for view in views], axis=0)
 
     def _refined(self, view: View, mask: np.ndarray) -> np.ndarray:
         """Let the network redraw the border of a mask from further away. It may move it only a little."""
