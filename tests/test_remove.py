@@ -18,7 +18,7 @@ from pacsrnet.data.scenes.source import SceneSplit
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
 from pacsrnet.inference.lift import Correction, relight
-from pacsrnet.inference.passes import Passes
+from pacsrnet.inference.passes import Passes, without_strays
 from pacsrnet.inference.segmenter import Candidate, choose, whole_subject
 from pacsrnet.models.weights import SHIPPED
 from pacsrnet.prompts.draw import deepest_point, exact_prompt
@@ -244,6 +244,16 @@ def test_an_unsure_segmenter_is_asked_again_along_its_first_answer(scores, rows)
     assert whole_subject(ask, np.array([[10.0, 6.0]])).mask.any(axis=1).sum() == rows
     if scores[0] < 0.9:
         np.testing.assert_allclose(asked[1], [[10, 6], [11, 9], [11, 15], [11, 21]], atol=0.5)
+
+
+def test_pieces_far_from_a_shadow_at_the_subjects_feet_are_dropped():
+    subject, mask = np.zeros((100, 100), bool), np.zeros((100, 100), np.float32)
+    subject[10:60, 10:20] = True
+    mask[55:60, 20:40] = mask[55:60, 44:60] = mask[55:60, 64:80] = 0.9  # One shadow, behind two posts.
+    stray = np.zeros_like(mask)
+    stray[80:90, 30:70] = 0.9
+    np.testing.assert_array_equal(without_strays(mask + stray, subject), mask)
+    np.testing.assert_array_equal(without_strays(stray, subject), stray)  # A subject in the air.
 
 
 def test_a_failed_download_says_so(tmp_path):

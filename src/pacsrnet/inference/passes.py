@@ -25,6 +25,8 @@ _SHADOW_SIDES = (128, 96)
 """A larger shadow under a dot is also looked at from where it spans these numbers of pixels."""
 _UNASKED = 0.7
 """How sure the network must be, somewhere in a shadow that nothing points at."""
+_GAP = 0.12
+"""The widest gap within one shadow, in subject sizes."""
 _CLOSER = 2.5
 """The second pass magnifies the first by at most this."""
 
@@ -37,6 +39,21 @@ def _subject_box(prompt: Dot | Line | SubjectMask, longer_side: int) -> Box:
         return Box(prompt.x, prompt.y, 0, 0).square(0.4 * longer_side)
     stroke = Box(*np.min(prompt.points, axis=0), *np.ptp(prompt.points, axis=0))
     return stroke.square(max(1.1 * stroke.side, 0.15 * longer_side))
+
+
+def without_strays(mask: np.ndarray, subject: np.ndarray) -> np.ndarray:
+    """A shadow that starts at its subject is one chain of pieces, so those far from it are other subjects'."""
+    side, kept = Box.around(subject).side, subject
+    if not (mask[_distance_to(subject) <= _GAP / 2 * side] >= 0.5).any():  # The subject may be in the air.
+        return mask
+    _, pieces = cv2.connectedComponents((mask > 0.3).view(np.uint8))
+    while (near := pieces[(_distance_to(kept) <= _GAP * side) & (pieces > 0) & ~kept]).size:
+        kept = kept | np.isin(pieces, near)
+    return mask * (kept | (pieces == 0))
+
+
+def _distance_to(mask: np.ndarray) -> np.ndarray:
+    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +112,8 @@ class Passes:
             box = subject.square(field * side)
             views = [frame(box, shape, scale * usage.zoom / side, round(scale * usage.size)) for scale in _SCALES]
             mask = self._agreed(views, prompt)
+            if isinstance(prompt, SubjectMask):
+                mask = without_strays(mask, views[0].mask(np.asarray(prompt.mask)) > 0.3)
             if not is_cut_off(mask >= 0.5, views[0], shape):
                 break
         return views[0], mask
@@ -112,8 +131,7 @@ class Passes:
     def _refined(self, view: View, mask: np.ndarray) -> np.ndarray:
         """Let the network redraw the border of a mask from further away. It may move it only a little."""
         rough = mask >= 0.5
-        near = cv2.distanceTransform((~rough).view(np.uint8), cv2.DIST_L2, 3)
-        return self._find(view, ShadowMask(rough)) * np.clip(3 - near / 4, 0, 1)
+        return self._find(view, ShadowMask(rough)) * np.clip(3 - _distance_to(rough) / 4, 0, 1)
 
     def _inputs(self, view: View, prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
         """A batch of the view and its mirror image, for prompts in the view's coordinates."""
