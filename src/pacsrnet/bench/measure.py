@@ -54,7 +54,9 @@ def _high_water_mark() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def giga_macs(work: Work) -> float:
+def giga_macs(network: torch.nn.Module, work: Work) -> float:
+    network.requires_grad_(False)  # The counter fails on a view of a trainable weight under no_grad.
     with FlopCounterMode(display=False) as counter:
         work()
+    network.requires_grad_(True)
     return counter.get_total_flops() / 2e9

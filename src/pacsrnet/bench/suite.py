@@ -35,7 +35,7 @@ class Bench:
         config = load_config("full", recipe)
         network = networks.network_of(config, whole, self.device)
         forward = networks.forward(network, 256, self.device)
-        size = {"parameters_m": sum(p.numel() for p in network.parameters()) / 1e6, "gmac": giga_macs(forward)}
+        size = {"parameters_m": sum(p.numel() for p in network.parameters()) / 1e6, "gmac": giga_macs(network, forward)}
         if compiled:
             network.compile_blocks()
         name = f"{recipe} {'whole' if whole else 'removal'} {'compiled' if compiled else 'eager'}"

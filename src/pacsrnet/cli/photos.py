@@ -5,6 +5,7 @@ import importlib.util
 import logging
 from pathlib import Path
 
+from pacsrnet.allocator import keep_freed_memory
 from pacsrnet.cli.arguments import Commands, add_weights, at_least, command
 from pacsrnet.errors import InputError
 
@@ -94,6 +95,7 @@ def demo(args: argparse.Namespace) -> None:
     from pacsrnet.demo.page import serve
     from pacsrnet.inference.remover import ShadowRemover
 
+    keep_freed_memory()
     serve(ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter), args.port, args.browser)
 
 
