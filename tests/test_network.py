@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 from torch.utils.data import default_collate
 
 from pacsrnet import InputError
+from pacsrnet.bench import networks
 from pacsrnet.bench.measure import giga_macs
-from pacsrnet.bench.networks import forward, network_of
 from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import LossConfig
 from pacsrnet.models.config import ModelConfig
@@ -134,14 +134,15 @@ def test_the_paper_scale_removal_module_is_within_a_tenth_of_homoformer():
         network = PACSRNet(ModelConfig(prompt_aware=False))
         image = torch.empty(1, 3, 256, 256)
         assert giga_macs(network, lambda: network(image, image, image[:, :1])) == pytest.approx(35.6, rel=0.1)
+    assert sum(p.numel() for p in network.parameters()) == pytest.approx(17.8e6, rel=0.1)
 
 
 def test_the_benchmark_counts_the_whole_network_and_leaves_it_trainable():
     config, cpu = load_config("full", "smoke"), torch.device("cpu")
-    whole, removal = (network_of(config, each, cpu) for each in (True, False))
-    assert giga_macs(whole, forward(whole, 64, cpu)) > giga_macs(removal, forward(removal, 64, cpu)) > 0
+    whole, removal = (networks.network_of(config, each, cpu) for each in (True, False))
+    counts = [giga_macs(each, networks.forward(each, 64, cpu)) for each in (whole, removal)]
+    assert counts[0] > counts[1] > 0
     assert all(parameter.requires_grad for parameter in whole.parameters())
-    assert sum(p.numel() for p in network.parameters()) == pytest.approx(17.8e6, rel=0.1)
 
 
 def test_the_light_ratio_reads_a_shadows_strength():

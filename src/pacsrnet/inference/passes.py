@@ -21,8 +21,8 @@ _SCALES = (1.25, 1.0, 0.8)
 """A zoomed mask is the mean over these multiples of the trained scale."""
 _WHOLE_SCALES = (1.0, 0.75, 0.56)
 """The mask of all shadows is the mean over these multiples of the working size."""
-_SHADOW_SIDES = (128, 96)
-"""A larger shadow under a dot is also looked at from where it spans these numbers of pixels."""
+_SHADOW_AREAS = (72**2, 54**2)
+"""A larger shadow under a dot is also looked at from where it covers these numbers of pixels."""
 _UNASKED = 0.7
 """How sure the network must be, somewhere in a shadow that nothing points at."""
 _GAP = 0.12
@@ -120,7 +120,7 @@ class Passes:
 
     def _under(self, dot: ShadowDot, view: View) -> np.ndarray:
         mask = self._find(view, view.prompt(dot))
-        scales = [side / max(1, Box.around(mask >= 0.5).side) for side in _SHADOW_SIDES]
+        scales = [(area / max(1, np.count_nonzero(mask >= 0.5))) ** 0.5 for area in _SHADOW_AREAS]
         further = [whole(self.pixels.shape, round(scale * self.weights.usage.size)) for scale in scales if scale < 1]
         return np.mean([mask, *(carried(self._find(v, v.prompt(dot)), v, view) for v in further)], axis=0)
 
