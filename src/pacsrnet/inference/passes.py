@@ -120,7 +120,7 @@ class Passes:
 
     def _under(self, dot: ShadowDot, view: View) -> np.ndarray:
         mask = self._find(view, view.prompt(dot))
-        scales = [(area / max(1, np.count_nonzero(mask >= 0.5))) ** 0.5 for area in _SHADOW_AREAS]
+        scales = [(area / max(1, int((mask >= 0.5).sum()))) ** 0.5 for area in _SHADOW_AREAS]
         further = [whole(self.pixels.shape, round(scale * self.weights.usage.size)) for scale in scales if scale < 1]
         return np.mean([mask, *(carried(self._find(v, v.prompt(dot)), v, view) for v in further)], axis=0)
 
