@@ -270,6 +270,7 @@ def test_the_segmenter_reads_a_photo_once_and_finds_each_subject(scene, monkeypa
     embed = remover.segmenter.embed
     monkeypatch.setattr(remover.segmenter, "embed", lambda pixels: calls.append(1) or embed(pixels))
     session = remover.open(scene[0].image)
-    for sample, kind in zip(scene, ("dot", "line"), strict=False):
-        assert iou(session.predict(exact_prompt(kind, sample.subjects[0])), sample.shadow) > 0.6
+    for sample in scene[:2]:
+        for kind in ("dot", "line"):
+            assert iou(session.predict(exact_prompt(kind, sample.subjects[0])), sample.shadow) > 0.6
     assert len(calls) == 1

@@ -51,7 +51,7 @@ def choose(candidates: list[Candidate]) -> Candidate | None:
     A shaky one gives way to a firm one, because it tends to be the subject with its shadow or its neighbours.
     """
     possible = [each for each in candidates if 0 < each.mask.mean() < _LARGEST_SHARE]
-    sure = any(min(each.score, each.stability) >= _SURE for each in possible)
+    sure = any(each.score >= _SURE and each.stability >= 0.85 for each in possible)
     firm = [each for each in possible if each.stability >= (0.8 if sure else 0.55)]
     return max(firm or possible, key=lambda each: each.mask.sum(), default=None)
 
