@@ -96,7 +96,7 @@ def demo(args: argparse.Namespace) -> None:
     from pacsrnet.inference.remover import ShadowRemover
 
     keep_freed_memory()
-    serve(ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter), args.port, args.browser)
+    serve(lambda: ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter), args.port, args.browser)
 
 
 def export(args: argparse.Namespace) -> None:

@@ -8,6 +8,7 @@ import os
 import signal
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,9 @@ from pacsrnet.inference.remover import ShadowRemover
 from pacsrnet.prompts.kinds import AllShadows, ShadowDot
 
 _SUBJECT, _SHADOW = "the subject", "the shadow"
+_TORCH_THREAD = ThreadPoolExecutor(1)
+"""Loads and runs the networks. Each thread that uses torch gets its own OpenMP team, and once there are more of those
+threads than cores, they sleep between operations, which makes a click half as slow again."""
 _CANVAS_STYLE = """
 div { position: relative; width: fit-content; margin: auto; }
 img { display: block; margin: 0; max-width: 100%; max-height: 70vh; min-width: min(480px, 40vw); }
@@ -81,7 +85,7 @@ def build_page(remover: ShadowRemover, downloads: Path) -> gr.Blocks:
         def shown(editor: Editor | None, change: Callable[[Editor], None]) -> tuple[Any, ...]:
             if editor is None:
                 raise InputError("Open a photo first.")
-            change(editor)
+            _TORCH_THREAD.submit(change, editor).result()
             prompted, after, found = editor.previews()
             return (
                 editor,
@@ -133,8 +137,9 @@ def _explained(action: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def serve(remover: ShadowRemover, port: int | None, browser: bool) -> None:
+def serve(load: Callable[[], ShadowRemover], port: int | None, browser: bool) -> None:
     """Serve until Ctrl-C or SIGTERM, then delete every copy of the visitors' photos."""
+    remover = _TORCH_THREAD.submit(load).result()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="pacsrnet-") as scratch:
         os.environ["GRADIO_TEMP_DIR"] = str(Path(scratch, "cache"))
