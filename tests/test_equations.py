@@ -5,7 +5,7 @@ import torch
 from pytorch_wavelets import DWTForward, DWTInverse
 
 from pacsrnet.models.dsla import DenseSparseLocalAttention, dense_sparse_attention
-from pacsrnet.models.sfi import SpatialFrequencyInteraction
+from pacsrnet.models.sfi import SpatialFrequencyInteraction, kept_kernels
 from pacsrnet.models.shuffle import permutations
 
 
@@ -33,6 +33,15 @@ def test_sfi_is_equations_2_to_4(size):
 def test_sfi_switched_off_is_the_spatial_branch():
     block, f = SpatialFrequencyInteraction(4, frequency=False), torch.randn(1, 4, 6, 6)
     torch.testing.assert_close(block(f), block.aggregate(f + block.c3(block.c1(f))))
+
+
+def test_kept_kernels_change_nothing_and_do_not_outlast_their_block():
+    block, f = SpatialFrequencyInteraction(4, frequency=True), torch.randn(1, 4, 6, 6)
+    before = block(f)
+    with kept_kernels(block):
+        assert block(f).equal(before)
+    block.aggregate.bias.data += 1
+    torch.testing.assert_close(block(f), before + 1)
 
 
 def attend(q, k, v, omega):

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from pacsrnet.data.sample import Sample
+from pacsrnet.prompts.masks import distance_to
 
 
 def derive_mask(image: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -25,7 +26,7 @@ def one_shadow(sample: Sample, rng: np.random.Generator | None = None) -> Sample
     areas = np.bincount(labels.ravel())[1:].astype(float)
     chosen = labels == 1 + (areas.argmax() if rng is None else rng.choice(count - 1, p=areas / areas.sum()))
     others = sample.shadow & ~chosen
-    to_chosen, to_others = (cv2.distanceTransform((~m).view(np.uint8), cv2.DIST_L2, 3) for m in (chosen, others))
+    to_chosen, to_others = distance_to(chosen), distance_to(others)
     # Around the shadows that stay, the target is the input. That fades out past their penumbrae.
     fade = np.clip(2 - to_others * 64 / max(labels.shape), 0, 1)
     stay = np.minimum(fade, np.clip((to_chosen - to_others) / 2 + 0.5, 0, 1)).astype(np.float32)

@@ -13,6 +13,7 @@ from pacsrnet.inference.lift import Correction, shadow_area
 from pacsrnet.models.weights import Weights
 from pacsrnet.prompts.encode import OFFSET_X, encode
 from pacsrnet.prompts.kinds import AllShadows, Dot, Line, Prompt, ShadowDot, ShadowMask, SubjectMask
+from pacsrnet.prompts.masks import distance_to
 from pacsrnet.prompts.view import View
 
 _FIELDS = (3.0, 5.0, 8.0)
@@ -44,16 +45,12 @@ def _subject_box(prompt: Dot | Line | SubjectMask, longer_side: int) -> Box:
 def without_strays(mask: np.ndarray, subject: np.ndarray) -> np.ndarray:
     """A shadow that starts at its subject is one chain of pieces, so those far from it are other subjects'."""
     side, kept = Box.around(subject).side, subject
-    if not (mask[_distance_to(subject) <= _GAP / 2 * side] >= 0.5).any():  # The subject may be in the air.
+    if not (mask[distance_to(subject) <= _GAP / 2 * side] >= 0.5).any():  # The subject may be in the air.
         return mask
     _, pieces = cv2.connectedComponents((mask > 0.3).view(np.uint8))
-    while (near := pieces[(_distance_to(kept) <= _GAP * side) & (pieces > 0) & ~kept]).size:
+    while (near := pieces[(distance_to(kept) <= _GAP * side) & (pieces > 0) & ~kept]).size:
         kept = kept | np.isin(pieces, near)
     return mask * (kept | (pieces == 0))
-
-
-def _distance_to(mask: np.ndarray) -> np.ndarray:
-    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +128,7 @@ class Passes:
     def _refined(self, view: View, mask: np.ndarray) -> np.ndarray:
         """Let the network redraw the border of a mask from further away. It may move it only a little."""
         rough = mask >= 0.5
-        return self._find(view, ShadowMask(rough)) * np.clip(3 - _distance_to(rough) / 4, 0, 1)
+        return self._find(view, ShadowMask(rough)) * np.clip(3 - distance_to(rough) / 4, 0, 1)
 
     def _inputs(self, view: View, prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
         """A batch of the view and its mirror image, for prompts in the view's coordinates."""

@@ -16,6 +16,7 @@ from pacsrnet.inference.checks import check_kinds, checked
 from pacsrnet.inference.passes import Passes
 from pacsrnet.inference.photo import Photo, PhotoSource
 from pacsrnet.inference.segmenter import NAME, Segmenter
+from pacsrnet.models.sfi import kept_kernels
 from pacsrnet.models.weights import Weights, load_weights
 from pacsrnet.prompts.kinds import SUBJECT_KINDS, Dot, Line, Prompt
 
@@ -125,7 +126,8 @@ class Session:
         pixels, mask = original.copy(), np.zeros(original.shape[:2], np.float32)
         for index, group in enumerate(groups):
             if index >= len(self._steps) or self._steps[index][0] != group:
-                correction = Passes(weights, pixels).correct([self._segmented(each) for each in group])
+                with kept_kernels(weights.network):
+                    correction = Passes(weights, pixels).correct([self._segmented(each) for each in group])
                 patch = None if correction is None else lift.relight(correction, pixels, self.photo.grey)
                 self._steps[index:] = [(group, patch)]
             if patch := self._steps[index][1]:

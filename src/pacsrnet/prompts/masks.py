@@ -1,5 +1,6 @@
-"""One reading of a mask's pixels, for datasets and prompts alike."""
+"""Masks, for datasets and prompts alike."""
 
+import cv2
 import numpy as np
 
 
@@ -16,3 +17,8 @@ def binarise(pixels: np.ndarray) -> np.ndarray:
             pixels = np.maximum.reduce([pixels[..., band] for band in range(pixels.shape[2] - has_alpha)])
     top = pixels.max(initial=0)
     return pixels >= (0.5 if top <= 1 else 128 if top <= 255 else 32768)
+
+
+def distance_to(mask: np.ndarray) -> np.ndarray:
+    """Each pixel's distance to the nearest one in a boolean mask."""
+    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
