@@ -10,8 +10,8 @@ import pytest
 import torch
 from helpers import TINY, read, start, wait_for
 
-from pacsrnet.evaluation.ablation import Ablation
 from pacsrnet.launch.sweep import plan_sweep
+from pacsrnet.reporting.ablation import Ablation
 from pacsrnet.training.datamodule import ShadowData
 
 

@@ -9,9 +9,9 @@ from scipy import ndimage
 
 from pacsrnet.data.sample import Sample
 from pacsrnet.evaluation import protocol
-from pacsrnet.evaluation.ablation import paired_difference
 from pacsrnet.evaluation.evaluator import Answer, Evaluator
 from pacsrnet.evaluation.metrics import BCE, PSNR, SSIM, Collateral, IoU, LabMAE
+from pacsrnet.reporting.ablation import paired_difference
 
 REAL_DATA = ROOT.parent / "shared" / "data"
 

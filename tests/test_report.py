@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import ground, read, save, write_desoba
 
-from pacsrnet.evaluation.tables import csv_text
+from pacsrnet.reporting.tables import csv_text
 
 NAME = "<b>a_b&c"
 

@@ -1,6 +1,7 @@
 """The errors that the command line prints without a traceback."""
 
 import difflib
+import math
 from collections.abc import Iterable, Sequence
 
 
@@ -29,6 +30,13 @@ def listed(lines: Sequence[str], most: int = 10) -> str:
     """An indented list for an error message, cut after `most` lines."""
     rest = [f"and {len(lines) - most} more"] if len(lines) > most else []
     return "".join(f"\n  {line}" for line in [*lines[:most], *rest])
+
+
+def check_range(key: str, value: float | None, least: float = 0, most: float = math.inf) -> None:
+    """Refuse a setting outside its range. None is a setting left to its default."""
+    if value is not None and not (least <= value <= most and math.isfinite(value)):
+        allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"{key} must be {allowed}, not {value}.")
 
 
 def check_format(what: str, found: object, known: int) -> None:

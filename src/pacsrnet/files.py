@@ -1,10 +1,13 @@
 """Writing files whole or not at all, and listing them without the litter that archives bring."""
 
+import csv
+import io
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,6 +42,18 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"[+-]?[\d.]*", cell)
+        return f"'{cell}" if risky else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in rows)
+    return text.getvalue()
 
 
 def read_text(path: Path) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from pacsrnet.errors import InputError
+
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
 else:
@@ -27,10 +29,27 @@ def at_least(least: int) -> Callable[[str], int]:
     return whole_number
 
 
+def check_json(path: Path | None) -> None:
+    """Earlier scores may be replaced, but not a run's own, nor any other file."""
+    if path is None or not path.exists():
+        return
+    content = path.read_bytes() if path.is_file() else b"not a file"
+    earlier = not content or b'"rows"' in content or b'"g_seconds"' in content
+    if not earlier or (path.name == "metrics.json" and path.with_name("run.json").exists()):
+        raise InputError(f"--json would overwrite {path}, which this command did not write. Name another file.")
+
+
+def add_trust(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust", action="append", default=[], metavar="MODULE", help="let weights import this module of yours"
+    )
+
+
 def add_weights(parser: argparse.ArgumentParser, segmenter: bool = True) -> None:
     parser.add_argument(
         "--weights", type=Path, metavar="W", help="a weights file or run folder (default: the shipped weights)"
     )
+    add_trust(parser)
     if segmenter:
         parser.add_argument(
             "--no-segmenter",

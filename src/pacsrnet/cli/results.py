@@ -1,11 +1,11 @@
-"""Commands that measure: eval, score, report and bench."""
+"""Commands that measure: eval, score and report."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pacsrnet.allocator import keep_freed_memory
-from pacsrnet.cli.arguments import Commands, add_weights, command
+from pacsrnet.cli.arguments import Commands, add_weights, check_json, command
 from pacsrnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,26 +41,9 @@ def register(commands: Commands) -> None:
         "--data", type=Path, action="append", default=[], metavar="DIR", help="where a dataset has moved to"
     )
 
-    parser = command(commands, "bench", bench)
-    parser.add_argument("--json", type=Path, metavar="FILE")
-    parser.add_argument(
-        "--no-compile", dest="compile", action="store_false", help="skip torch.compile, which takes minutes"
-    )
-    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: CUDA where there is one")
-
-
-def _check_json(path: Path | None) -> None:
-    """Earlier scores may be replaced, but not a run's own, nor any other file."""
-    if path is None or not path.exists():
-        return
-    content = path.read_bytes() if path.is_file() else b"not a file"
-    earlier = not content or b'"rows"' in content or b'"g_seconds"' in content
-    if not earlier or (path.name == "metrics.json" and path.with_name("run.json").exists()):
-        raise InputError(f"--json would overwrite {path}, which this command did not write. Name another file.")
-
 
 def _show(scores: "Scores", path: Path | None) -> None:
-    from pacsrnet.evaluation.tables import summary_text
+    from pacsrnet.reporting.tables import summary_text
 
     print(summary_text(scores.summary), end="")
     if path:
@@ -76,7 +59,7 @@ def evaluate(args: argparse.Namespace) -> None:
     from pacsrnet.inference.remover import ShadowRemover
     from pacsrnet.models.weights import weights_file
 
-    _check_json(args.json)
+    check_json(args.json)
     keep_freed_memory()
     if not args.data and args.split == "all":
         raise InputError("--split all needs --data.")
@@ -101,7 +84,7 @@ def score(args: argparse.Namespace) -> None:
     from pacsrnet.data.folder import open_folder
     from pacsrnet.evaluation.scores import score_pictures
 
-    _check_json(args.json)
+    check_json(args.json)
     keep_freed_memory()
     held_out = open_folder(args.data).held_out(args.split)
     _show(score_pictures(args.name or args.results.resolve().name, args.results, held_out, args.native), args.json)
@@ -109,18 +92,7 @@ def score(args: argparse.Namespace) -> None:
 
 def report(args: argparse.Namespace) -> None:
     """Make tables, figures and a page from runs and scores."""
-    from pacsrnet.evaluation.report import write_report
+    from pacsrnet.reporting.report import write_report
 
     write_report(args.scores, args.output, args.data)
     print(f"Wrote {args.output / 'report.html'}, with tables.md, tables.tex, CSV files and figures beside it.")
-
-
-def bench(args: argparse.Namespace) -> None:
-    """Time the networks, the loader and the evaluator on this machine."""
-    from pacsrnet.bench.suite import run_benchmarks
-    from pacsrnet.files import write_json
-
-    _check_json(args.json)
-    figures = run_benchmarks(args.device, args.compile)
-    if args.json:
-        write_json(args.json, figures)

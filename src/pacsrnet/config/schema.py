@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pacsrnet.errors import InputError, unknown
+from pacsrnet.data.config import PATHS, DataConfig
+from pacsrnet.errors import check_range, unknown
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 RUN_FORMAT = 1
 """The version of a run folder: its configuration, record and checkpoints."""
@@ -21,31 +21,6 @@ class LossConfig:
     dice_weight: float = 0.0
     collateral_weight: float = 0.0
     auxiliary_weight: float = 0.0
-
-
-@dataclass
-class ScenesConfig:
-    share: float = 0.0
-    world: str = "plain"
-    repeats: int = 4
-    textures: str | None = None
-    held_out: int = 200
-
-
-@dataclass
-class DataConfig:
-    path: str | None = None
-    size: int = 256
-    working_size: int | None = None
-    zoom: int = 0
-    prompts: dict[str, float] = field(default_factory=lambda: {"dot": 1.0, "line": 1.0, "subject": 1.0})
-    true_mask_rate: float = 0.1
-    shadow_free_rate: float = 0.0
-    removal_rate: float = 1.0
-    mask_error_rate: float = 0.0
-    camera_rate: float = 0.0
-    validation_samples: int | None = None
-    scenes: ScenesConfig = field(default_factory=ScenesConfig)
 
 
 @dataclass
@@ -102,20 +77,17 @@ class Config:
 
     def check(self) -> None:
         self.model.check()
+        self.data.check()
         settings = self.flat()
         for key, choices in _CHOICES.items():
             if settings[key] not in choices:
                 raise unknown(f"value for {key}:", settings[key], choices)
-        for kind in self.data.prompts.keys() - set(TRAINABLE_KINDS):
-            raise unknown("prompt kind in data.prompts:", kind, TRAINABLE_KINDS)
         for key, value in settings.items():
-            least, most = _RANGES.get(key, (0, math.inf))
-            if type(value) in (int, float) and not (least <= value <= most and math.isfinite(value)):
-                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-                raise InputError(f"{key} must be {allowed}, not {value}.")
+            if type(value) in (int, float):
+                check_range(key, value, *_RANGES.get(key, ()))
 
 
-_FREE = {"format", "name", "recipe", "data.path", "data.scenes.textures", "train.init_from"} | {
+_FREE = {"format", "name", "recipe", *PATHS, "train.init_from"} | {
     f"train.{key}"
     for key in (
         *("checkpoint_every", "accelerator", "devices", "nodes", "device_batch_size", "workers"),
@@ -123,7 +95,6 @@ _FREE = {"format", "name", "recipe", "data.path", "data.scenes.textures", "train
     )
 }
 _CHOICES = {
-    "data.scenes.world": ("plain", "varied"),
     "loss.removal": ("charbonnier", "rmse"),
     "train.optimizer": ("adamw", "muon"),
     "train.precision": ("auto", "32-true", "bf16-mixed", "16-mixed"),
@@ -134,15 +105,9 @@ _COUNTS = (
     *("max_steps", "batch_size", "validations", "checkpoint_every", "devices", "nodes", "device_batch_size"),
     "log_every",
 )
-_SHARES = (
-    *("data.true_mask_rate", "data.shadow_free_rate", "data.mask_error_rate", "data.camera_rate"),
-    *("data.removal_rate", "train.warmup", "train.average_decay"),
-)
 _RANGES: dict[str, tuple[float, float]] = {
     **{f"train.{key}": (1, math.inf) for key in _COUNTS},
-    **dict.fromkeys(("data.scenes.repeats", "data.scenes.held_out", "data.validation_samples"), (1, math.inf)),
-    **dict.fromkeys((*_SHARES, "data.scenes.share"), (0, 1)),
-    **dict.fromkeys(("data.size", "data.working_size"), (32, 2048)),
+    **dict.fromkeys(("train.warmup", "train.average_decay"), (0, 1)),
     "seed": (0, 2**32 - 1),
 }
 

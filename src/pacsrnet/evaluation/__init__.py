@@ -1,1 +1,1 @@
-"""The scoring protocol, the evaluator, tables and figures."""
+"""The scoring protocol, its metrics and the evaluator."""

@@ -16,8 +16,7 @@ from pacsrnet.data.sample import HeldOut, Sample
 from pacsrnet.errors import InputError, listed
 from pacsrnet.evaluation.evaluator import Answer, Evaluator
 from pacsrnet.evaluation.methods import Method, NetworkAlone, imprecise_clicks, questions
-from pacsrnet.evaluation.tables import csv_text
-from pacsrnet.files import files_in, new_folder, write_json, write_text
+from pacsrnet.files import csv_text, files_in, new_folder, write_json, write_text
 from pacsrnet.provenance import code_version
 
 FORMAT = 1

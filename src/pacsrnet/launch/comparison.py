@@ -7,10 +7,10 @@ from typing import Any
 
 from pacsrnet.config.schema import RUN_FORMAT, WandbConfig
 from pacsrnet.errors import RunError, check_format, listed
-from pacsrnet.evaluation.ablation import Ablation
-from pacsrnet.evaluation.published import PUBLISHED
-from pacsrnet.evaluation.report import latex_document
 from pacsrnet.files import read_json, write_bytes, write_text
+from pacsrnet.reporting.ablation import Ablation
+from pacsrnet.reporting.published import PUBLISHED
+from pacsrnet.reporting.report import latex_document
 from pacsrnet.training.run_folder import RunFolder
 from pacsrnet.training.tracking import tracking
 

@@ -1,6 +1,7 @@
 """The weights file: tensors, the network's shape and how to use it, in one safetensors file."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ def weights_file(source: str | Path | None) -> Path:
     raise InputError(f"No weights at {path}. Name a model.safetensors file, or the run folder that holds one.")
 
 
-def load_weights(source: str | Path | None = None) -> Weights:
+def load_weights(source: str | Path | None = None, trust: Sequence[str] = ()) -> Weights:
     """Load a weights file or run folder, on the CPU and in evaluation mode. No code in the file can run."""
     path = weights_file(source)
     try:

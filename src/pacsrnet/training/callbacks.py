@@ -13,9 +13,9 @@ from tqdm import tqdm
 from pacsrnet.config.schema import TrainConfig, flatten
 from pacsrnet.data.sample import Split
 from pacsrnet.errors import InputError, RunError
-from pacsrnet.evaluation.figures import preview
 from pacsrnet.files import write_json
 from pacsrnet.models.weights import Weights, load_weights
+from pacsrnet.reporting.figures import preview
 from pacsrnet.training.module import ShadowRemoval
 from pacsrnet.training.run_folder import RunFolder
 from pacsrnet.training.stopping import Stopped, StopRequest

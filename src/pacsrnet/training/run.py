@@ -19,12 +19,12 @@ from torch.utils.data import default_collate
 from pacsrnet.config.schema import Config, flatten
 from pacsrnet.errors import InputError, RunError
 from pacsrnet.evaluation.methods import NetworkAlone
-from pacsrnet.evaluation.report import write_run_report
 from pacsrnet.evaluation.scores import evaluate
-from pacsrnet.evaluation.tables import plain_rows, summary_text
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import load_weights
 from pacsrnet.provenance import code_version
+from pacsrnet.reporting.report import write_run_report
+from pacsrnet.reporting.tables import plain_rows, summary_text
 from pacsrnet.training.callbacks import Journal, Keeper, validates_at, validation_interval
 from pacsrnet.training.datamodule import ShadowData
 from pacsrnet.training.hardware import Hardware, global_rank, under_srun

@@ -1,6 +1,6 @@
 """The figures that the paper reports. They are shown beside ours, never in one table with them."""
 
-from pacsrnet.evaluation.tables import REMOVAL_COLUMNS, Table
+from pacsrnet.reporting.tables import REMOVAL_COLUMNS, Table
 
 _NOTE = [
     "Published by Chen et al. (IJCAI 2025), not measured here. Their PCSRD split was not released, "

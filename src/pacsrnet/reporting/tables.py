@@ -1,11 +1,11 @@
 """Tables of scores, and their Markdown, LaTeX and CSV forms. In each, users' text stays text."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from pacsrnet.files import csv_text
 
 Summary = Mapping[str, Any]
 """The content of a scores file."""
@@ -77,18 +77,6 @@ _LATEX = str.maketrans(
 
 def _latex(text: str) -> str:
     return text.translate(_LATEX)
-
-
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def inert(cell: Any) -> Any:
-        risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"[+-]?[\d.]*", cell)
-        return f"'{cell}" if risky else cell
-
-    text = io.StringIO()
-    csv.writer(text).writerows(map(inert, row) for row in rows)
-    return text.getvalue()
 
 
 def number(value: float | None, digits: int) -> str:

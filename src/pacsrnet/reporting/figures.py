@@ -11,11 +11,11 @@ from pacsrnet.data.folder import Pairs
 from pacsrnet.data.sample import Sample, Split
 from pacsrnet.data.scenes.source import SceneSplit, scene_sample
 from pacsrnet.evaluation.methods import Method, NetworkAlone, Question, questions
-from pacsrnet.evaluation.plots import CELL, grid, mosaic
-from pacsrnet.evaluation.tables import ROW_LABELS
 from pacsrnet.models.weights import Weights
 from pacsrnet.prompts.marks import marked
 from pacsrnet.prompts.view import View
+from pacsrnet.reporting.plots import CELL, grid, mosaic
+from pacsrnet.reporting.tables import ROW_LABELS
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from statistics import fmean, stdev
 from matplotlib.figure import Figure
 from scipy import stats
 
-from pacsrnet.evaluation.plots import plain, png
-from pacsrnet.evaluation.tables import Summary, Table, describe, different_code
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
+from pacsrnet.reporting.plots import plain, png
+from pacsrnet.reporting.tables import Summary, Table, describe, different_code
 
 _SETTINGS = {"true_mask": "with the true mask", "end_to_end": "end to end"}
 _DIGITS = {"psnr": 2, "ssim": 4, "lab_mae": 3, "iou": 3}

@@ -18,15 +18,15 @@ from pacsrnet.data.folder import open_folder
 from pacsrnet.data.sample import HeldOut, Sample
 from pacsrnet.data.scenes.source import SceneSplit
 from pacsrnet.errors import InputError, check_format
-from pacsrnet.evaluation import figures, plots
-from pacsrnet.evaluation.figures import Picture
 from pacsrnet.evaluation.methods import Method, NetworkAlone, Pipeline
-from pacsrnet.evaluation.published import PUBLISHED
 from pacsrnet.evaluation.scores import FORMAT, per_image_file, result_files
-from pacsrnet.evaluation.tables import Table, describe, row_label, score_tables
 from pacsrnet.files import read_json, read_text, write_bytes, write_text
 from pacsrnet.inference.remover import ShadowRemover
 from pacsrnet.models.weights import load_weights
+from pacsrnet.reporting import figures, plots
+from pacsrnet.reporting.figures import Picture
+from pacsrnet.reporting.published import PUBLISHED
+from pacsrnet.reporting.tables import Table, describe, row_label, score_tables
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +150,7 @@ def _named_apart(entries: Sequence[Entry]) -> Iterator[Entry]:
 
 
 def _write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("pacsrnet.evaluation", "."), autoescape=True)
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("pacsrnet.reporting", "."), autoescape=True)
     pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
     for picture in (picture for section in sections for picture in section.pictures):
         write_bytes(path.parent / "figures" / f"{picture.name}.png", picture.png)
