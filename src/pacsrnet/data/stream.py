@@ -2,38 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from pacsrnet.data.augment import Augmentation
+from pacsrnet.data.batch import Batch
 from pacsrnet.data.sample import Sample, Source
 from pacsrnet.prompts.draw import hand_drawn, hand_prompt
 from pacsrnet.prompts.encode import encode
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS, AllShadows, Prompt, ShadowMask
-
-
-class Batch(NamedTuple):
-    """One example, or a batch of them with a leading axis."""
-
-    image: Tensor
-    """3 x H x W uint8."""
-    target: Tensor
-    prompt: Tensor
-    masks: Tensor
-    """3 x H x W booleans: the prompted shadow, every shadow, and the prompted subjects."""
-    known: Tensor
-    """3 booleans: which of those masks the data has."""
-    given_mask: Tensor
-    """1 x H x W booleans: the prompted shadow as a user would mark it."""
-    use_true_mask: Tensor
-    relit: Tensor
-    """Whether the removal module learns from this example."""
-    seed: Tensor
-    """Chooses this example's shuffles in the removal module."""
 
 
 @dataclass(frozen=True)
@@ -88,13 +67,15 @@ class TrainingStream(Dataset[Batch]):
         nothing = np.zeros_like(sample.shadow)
         others = nothing if sample.other_shadows is None else sample.other_shadows
         subjects = np.any(sample.subjects, axis=0) if sample.subjects else nothing
-        names_subjects = kind in SUBJECT_KINDS and not given
         return Batch(
             image=torch.from_numpy(np.ascontiguousarray(sample.image.transpose(2, 0, 1))),
             target=torch.from_numpy(np.ascontiguousarray(sample.target.transpose(2, 0, 1))),
             prompt=torch.from_numpy(encode(prompts, *nothing.shape)),
-            masks=torch.from_numpy(np.stack([sample.shadow, sample.shadow | others, subjects])),
-            known=torch.tensor([True, sample.other_shadows is not None or not sample.subjects, names_subjects]),
+            shadow=torch.from_numpy(sample.shadow[None]),
+            all_shadows=torch.from_numpy((sample.shadow | others)[None]),
+            subjects=torch.from_numpy(subjects[None]),
+            knows_all_shadows=torch.tensor(sample.other_shadows is not None or not sample.subjects),
+            knows_subjects=torch.tensor(kind in SUBJECT_KINDS and not given),
             given_mask=torch.from_numpy(marked[None]),
             use_true_mask=torch.tensor(use_true_mask),
             seed=torch.tensor(int(rng.integers(1, 2**31))),
