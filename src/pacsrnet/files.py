@@ -8,27 +8,57 @@ import re
 import shutil
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pacsrnet.errors import InputError
 
 
+def real(path: Path) -> Path:
+    """Where a path leads, through links and through `..` after a folder that does not exist yet."""
+    return Path(os.path.realpath(path))
+
+
+def identity(path: Path) -> object:
+    """Equal for two paths to one file, whether or not it exists, and whatever the file system does about case."""
+    target = real(path)
+    return (target.stat().st_dev, target.stat().st_ino) if target.exists() else str(target).casefold()
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` if the block succeeds, and is deleted if not."""
-    if path.exists() and not path.is_file():
+    """Yield a scratch path that replaces `path` if the block succeeds, and is deleted if not.
+
+    A replaced file keeps its permissions and owner, and a symbolic link to it leads to the new content.
+    """
+    target = real(path)
+    if target.exists() and not target.is_file():
         raise InputError(f"Cannot write to {path}, which is a folder or a device. Name a file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    scratch = target.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch(0o600 if target.exists() else 0o666)
+    except (PermissionError, FileExistsError, NotADirectoryError) as error:
+        cause = "permission is denied" if isinstance(error, PermissionError) else "part of that path is a file"
+        raise InputError(f"Cannot write to {path}: {cause}.") from error
     try:
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
-        scratch.replace(path)
+        _replace(target, scratch)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _replace(target: Path, scratch: Path) -> None:
+    if target.exists():
+        old = target.stat()
+        with suppress(OSError, AttributeError):  # Not every user may, and not every file system or platform can.
+            os.chown(scratch, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+        with suppress(OSError):
+            shutil.copymode(target, scratch)
+    scratch.replace(target)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
