@@ -104,7 +104,7 @@ def test_lifting_keeps_texture_and_leaves_no_outline():
     photo, view = shaded(lit, shadow > 0), View(0, 0, 512, 512, 64, 64)
     correction = Correction(view, view.picture(photo), view.picture(lit), view.mask(shadow > 0))
     lifted = photo.copy()
-    relight(correction, photo, grey=False).paste(lifted, np.zeros((512, 512), np.float32))
+    relight(correction, photo, grey=False).apply(lifted, np.zeros((512, 512), np.float32))
     ratio = cv2.resize(correction.after / correction.before, (512, 512))
     assert np.square(lifted - lit.astype(float)).mean() < np.square(photo * ratio - lit).mean() / 2
     assert np.corrcoef(lifted[200:300, 200:300].ravel(), lit[200:300, 200:300].ravel())[0, 1] > 0.98
@@ -172,7 +172,6 @@ def test_finding_no_shadow_is_said(cli):
         (["--subject", "empty.png"], "empty.png is empty"),
         (["--shadow-mask", "small.png"], "small.png is 8x8, but the picture is 40x32"),
         (["--subject", "absent.png"], "absent.png does not exist"),
-        (["--all", "--dot", "1,1"], "stand alone"),
         (["--all", "--strength", "1.5"], "from 0 to 1"),
         (["--all", "--weights", "in.png"], "not a pacsrnet weights file"),
         (["--all", "-o", "out.heic"], "Name a file that ends in"),

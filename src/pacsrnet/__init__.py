@@ -15,12 +15,13 @@ from pacsrnet.errors import InputError
 
 if TYPE_CHECKING:
     from pacsrnet.inference.remover import Result, ShadowRemover
-    from pacsrnet.prompts.kinds import AllShadows, Dot, Line, ShadowDot, ShadowMask, SubjectMask
+    from pacsrnet.prompts.kinds import AllShadows, Dot, Keep, Line, ShadowDot, ShadowMask, SubjectMask
 
 __all__ = [
     "AllShadows",
     "Dot",
     "InputError",
+    "Keep",
     "Line",
     "Result",
     "ShadowDot",

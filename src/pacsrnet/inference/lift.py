@@ -12,6 +12,7 @@ from kornia.filters import box_blur
 from kornia.morphology import dilation, erosion
 from torch import Tensor
 
+from pacsrnet.inference.edits import Patch
 from pacsrnet.prompts.view import View, white
 
 _FLOOR = 0.02
@@ -29,20 +30,6 @@ class Correction:
     before: np.ndarray
     after: np.ndarray
     mask: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Patch:
-    """The part of the photo that a correction changes, at the photo's resolution."""
-
-    box: tuple[slice, slice]
-    pixels: np.ndarray
-    mask: np.ndarray
-    """Above zero wherever a pixel may have changed."""
-
-    def paste(self, pixels: np.ndarray, mask: np.ndarray) -> None:
-        pixels[self.box] = self.pixels
-        np.maximum(mask[self.box], self.mask, out=mask[self.box])
 
 
 def shadow_area(mask: np.ndarray, peak: float = 0.5) -> np.ndarray:
@@ -109,14 +96,6 @@ def relight(correction: Correction, pixels: np.ndarray, grey: bool) -> Patch:
         strip[:] = relit.round() if full > 1 else np.where(touched[..., None], relit, strip)
         patch.mask[start : start + step] = _enlarged(correction.mask, view, box).clip(0.02, 1) * touched
     return patch
-
-
-def soften(pixels: np.ndarray, original: np.ndarray, strength: float) -> None:
-    """Keep only `strength` of the change from `original` to `pixels`, in place."""
-    if strength < 1:
-        changed = pixels != original
-        blend = original[changed] * np.float32(1 - strength) + pixels[changed] * np.float32(strength)
-        pixels[changed] = blend.round() if white(pixels) > 1 else blend
 
 
 def _enlarged(maps: np.ndarray, view: View, box: tuple[slice, slice]) -> np.ndarray:

@@ -66,11 +66,11 @@ class Passes:
             view = self._close_to(Box.around(given), whole(given.shape, usage.size))
             cover = view.mask(given)
             cover /= min(1.0, 2 * max(float(cover.max()), 1e-6))  # A mask thinner than the view's pixels still counts.
-            return self._remove(view, [view.prompt(first)], cover)
+            return self._remove(view, [first.moved(view)], cover)
 
         view = whole(self.pixels.shape, usage.size)
         if not usage.zoom:
-            return self._remove(view, [view.prompt(prompt) for prompt in prompts])
+            return self._remove(view, [prompt.moved(view) for prompt in prompts])
         if isinstance(first, Dot | Line | SubjectMask):
             view, mask = self._zoom(first)
         elif isinstance(first, ShadowDot):
@@ -116,14 +116,14 @@ class Passes:
         return views[0], mask
 
     def _under(self, dot: ShadowDot, view: View) -> np.ndarray:
-        mask = self._find(view, view.prompt(dot))
+        mask = self._find(view, dot.moved(view))
         scales = [(area / max(1, int((mask >= 0.5).sum()))) ** 0.5 for area in _SHADOW_AREAS]
         further = [whole(self.pixels.shape, round(scale * self.weights.usage.size)) for scale in scales if scale < 1]
-        return np.mean([mask, *(carried(self._find(v, v.prompt(dot)), v, view) for v in further)], axis=0)
+        return np.mean([mask, *(carried(self._find(v, dot.moved(v)), v, view) for v in further)], axis=0)
 
     def _agreed(self, views: Sequence[View], prompt: Prompt) -> np.ndarray:
         """The mean of the masks found in several views, at the first one's resolution."""
-        return np.mean([carried(self._find(view, view.prompt(prompt)), view, views[0]) for view in views], axis=0)
+        return np.mean([carried(self._find(view, prompt.moved(view)), view, views[0]) for view in views], axis=0)
 
     def _refined(self, view: View, mask: np.ndarray) -> np.ndarray:
         """Let the network redraw the border of a mask from further away. It may move it only a little."""

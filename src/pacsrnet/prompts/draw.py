@@ -1,109 +1,17 @@
-"""Prompts drawn from a mask (section 4.1): exactly for evaluation, and as a hand would for training."""
+"""Prompts drawn from a mask by their kind's name: exactly for evaluation, and as a hand would for training."""
 
-import cv2
 import numpy as np
 
-from pacsrnet.prompts.kinds import Dot, Line, Prompt, ShadowDot, ShadowMask, SubjectMask
-
-
-def largest_part(mask: np.ndarray) -> np.ndarray:
-    """The largest connected piece of a non-empty boolean mask."""
-    _, labels = cv2.connectedComponents(mask.astype(np.uint8))
-    return labels == 1 + np.bincount(labels.ravel())[1:].argmax()
-
-
-def _depth(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's distance to the mask's outside, over the mask's bounding box, and that box's (x, y) corner."""
-    x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    framed = np.zeros((height + 2, width + 2), np.uint8)
-    framed[1:-1, 1:-1] = mask[y : y + height, x : x + width]
-    return cv2.distanceTransform(framed, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)[1:-1, 1:-1], np.array([x, y])
-
-
-def deepest_point(mask: np.ndarray) -> tuple[int, int]:
-    """The (x, y) deepest inside the mask's largest part; the middle one where several tie."""
-    depth, corner = _depth(largest_part(mask))
-    ties = np.argwhere(depth >= depth.max() - 1e-4)
-    x, y = ties[len(ties) // 2, ::-1] + corner
-    return int(x), int(y)
-
-
-def deepest_path(mask: np.ndarray) -> np.ndarray:
-    """The connected path inside the mask's largest part, along its long axis, with the most summed depth.
-
-    Returns N x 2 points as (x, y).
-    """
-    depth, corner = _depth(largest_part(mask))
-    lying = depth.shape[1] > depth.shape[0]
-    if lying:
-        depth = depth.T
-
-    # best[row, 1 + column] is the greatest sum of a path that ends there; it is 0 outside the mask.
-    best = np.zeros((depth.shape[0], depth.shape[1] + 2), np.float32)
-    inside, above = depth > 0, best[0]
-    for row, line in enumerate(best):
-        line[1:-1] = (depth[row] + np.maximum(np.maximum(above[:-2], above[2:]), above[1:-1])) * inside[row]
-        above = line
-
-    row, column = divmod(int(best.argmax()), best.shape[1])
-    path = []
-    while row >= 0 and best[row, column] > 0:
-        path.append((column - 1, row))
-        row -= 1
-        column = max(column, column - 1, column + 1, key=best[row].__getitem__)
-    points = np.array(path[::-1])
-    return (points[:, ::-1] if lying else points) + corner
-
-
-def _line(points: np.ndarray) -> Line:
-    ends = points if len(points) > 1 else np.repeat(points, 2, axis=0)
-    return Line([(x, y) for x, y in ends.tolist()])
+from pacsrnet.prompts.base import Prompt
+from pacsrnet.prompts.geometry import deepest_path, deepest_point, hand_drawn, largest_part  # noqa: F401
+from pacsrnet.prompts.kinds import ShadowMask, prompt_class
 
 
 def exact_prompt(kind: str, mask: np.ndarray) -> Prompt:
-    """The evaluation prompt of a kind. `mask` is the subject's, or for `shadow_dot` the shadow's."""
-    if kind == "subject":
-        return SubjectMask(mask)
-    if kind == "line":
-        return _line(deepest_path(mask))
-    return (Dot if kind == "dot" else ShadowDot)(*deepest_point(mask))
+    """The evaluation prompt of a kind. `mask` is that of what it points at: the subject or the shadow."""
+    return prompt_class(kind).exact(mask)
 
 
 def hand_prompt(kind: str, mask: np.ndarray, rng: np.random.Generator) -> Prompt:
     """A training prompt: a dot anywhere on the mask, a short shaky stroke, or a rough mask."""
-    if kind == "subject":
-        return SubjectMask(_roughen(mask, rng))
-    if kind == "rough_shadow":
-        return ShadowMask(_misplaced(mask, rng.uniform(0.7, 3), rng))
-    if kind == "line":
-        path = deepest_path(mask)
-        length = max(1, round(len(path) * min(1.0, rng.uniform(0.3, 1.4))))
-        start = rng.integers(len(path) - length + 1)
-        stroke = path[start + np.linspace(0, length - 1, rng.integers(2, 9)).astype(int)]
-        return _line(stroke + rng.normal(0, 0.02 * len(path) * rng.random(), stroke.shape))
-    depth, corner = _depth(mask)
-    odds = np.cumsum(depth.ravel() ** rng.uniform(0.5, 3))
-    y, x = divmod(int(np.searchsorted(odds, rng.uniform(1e-6, 1) * odds[-1])), depth.shape[1])
-    return (Dot if kind == "dot" else ShadowDot)(x + int(corner[0]), y + int(corner[1]))
-
-
-def _roughen(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if rng.random() < 0.6:
-        return mask
-    blurred = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), rng.uniform(0.004, 0.012) * max(mask.shape))
-    rough = blurred > rng.uniform(0.2, 0.65)
-    return rough if rough.any() else mask
-
-
-def hand_drawn(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A shadow mask whose border is off by about a pixel."""
-    return _misplaced(mask, rng.uniform(0.7, 1.6), rng)
-
-
-def _misplaced(mask: np.ndarray, blur: float, rng: np.random.Generator) -> np.ndarray:
-    """The mask rounded off, with its border up to about `blur` pixels off here and there."""
-    level = cv2.resize(
-        rng.normal(0.42, 0.16, (8, 8)).astype(np.float32), mask.shape[::-1], interpolation=cv2.INTER_CUBIC
-    )
-    rough = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), blur) > level.clip(0.08, 0.85)
-    return rough if rough.any() else mask
+    return (ShadowMask if kind == "rough_shadow" else prompt_class(kind)).by_hand(mask, rng)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from pacsrnet.prompts.kinds import AllShadows, Dot, Line, Prompt, ShadowDot, ShadowMask, SubjectMask
+from pacsrnet.prompts.base import Prompt
 
 STROKE, SUBJECT, SHADOW_DOT, SHADOW, EVERYTHING, NEARNESS, OFFSET_X, OFFSET_Y = range(8)
 CHANNELS = 8
@@ -19,17 +19,7 @@ def encode(prompts: Sequence[Prompt], height: int, width: int) -> np.ndarray:
     """
     planes = np.zeros((CHANNELS, height, width), np.float32)
     for prompt in prompts:
-        match prompt:
-            case Dot(x, y) | ShadowDot(x, y):
-                channel = STROKE if isinstance(prompt, Dot) else SHADOW_DOT
-                cv2.circle(planes[channel], (round(x), round(y)), 2, 1.0, cv2.FILLED)
-            case Line(points):
-                cv2.polylines(planes[STROKE], [np.rint(points).astype(np.int32)], False, 1.0, 2)
-            case SubjectMask(mask) | ShadowMask(mask):
-                channel = SUBJECT if isinstance(prompt, SubjectMask) else SHADOW
-                np.maximum(planes[channel], np.asarray(mask), out=planes[channel])
-            case AllShadows():
-                planes[EVERYTHING] = 1
+        prompt.encode(planes)
 
     unmarked = planes[:EVERYTHING].max(axis=0) < 0.5
     if not unmarked.all():

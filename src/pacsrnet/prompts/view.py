@@ -1,11 +1,10 @@
-"""A box of a picture, resized: what the network sees. It takes pictures, masks and prompts along."""
+"""A box of a picture, resized: what the network sees. It takes pictures, masks and points along."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
-
-from pacsrnet.prompts.kinds import Dot, Line, Prompt, ShadowDot, ShadowMask, SubjectMask
 
 
 def resize(pixels: np.ndarray, columns: int, rows: int) -> np.ndarray:
@@ -47,14 +46,5 @@ class View:
             (y - self.top + 0.5) * self.rows / self.height - 0.5,
         )
 
-    def prompt(self, prompt: Prompt) -> Prompt:
-        """Masks must be boolean arrays."""
-        match prompt:
-            case Dot(x, y) | ShadowDot(x, y):
-                return type(prompt)(*self.point(x, y))
-            case Line(points):
-                return Line([self.point(x, y) for x, y in points])
-            case SubjectMask(mask) | ShadowMask(mask):
-                cover = self.mask(np.asarray(mask))
-                return replace(prompt, mask=cover >= max(min(0.5, cover.max()), 1e-6))
-        return prompt
+    def prompt(self, prompt: Any) -> Any:
+        return prompt.moved(self)
