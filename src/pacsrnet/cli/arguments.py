@@ -20,6 +20,17 @@ def command(commands: Commands, name: str, run: Callable[[argparse.Namespace], N
     return parser
 
 
+class Once(argparse.Action):
+    """For an option whose second value would silently replace its first."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: object, option: str | None = None
+    ) -> None:
+        if getattr(args, self.dest) is not None:
+            parser.error(f"{option} was given twice, and takes one value. Run the command once for each.")
+        setattr(args, self.dest, value)
+
+
 def at_least(least: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
@@ -34,7 +45,7 @@ def check_json(path: Path | None) -> None:
     if path is None or not path.exists():
         return
     content = path.read_bytes() if path.is_file() else b"not a file"
-    earlier = not content or b'"rows"' in content or b'"g_seconds"' in content
+    earlier = not content or any(key in content for key in (b'"rows"', b'"benchmark"', b'"g_seconds"'))
     if not earlier or (path.name == "metrics.json" and path.with_name("run.json").exists()):
         raise InputError(f"--json would overwrite {path}, which this command did not write. Name another file.")
 

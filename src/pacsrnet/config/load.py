@@ -1,26 +1,37 @@
 """From an experiment, a recipe, data and `key=value` overrides to one checked configuration."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pacsrnet.config.schema import RUN_FORMAT, Config, flatten
+from pacsrnet.config.schema import PART_KEYS, RUN_FORMAT, Config, flatten
+from pacsrnet.data.config import PATHS
 from pacsrnet.errors import InputError, check_format, unknown
 from pacsrnet.files import files_in, read_text
+from pacsrnet.models.config import OUR_PARTS
+from pacsrnet.models.weights import read_weights, weights_file
+from pacsrnet.parts import TARGET, is_within
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parents[1]
 """Holds the built-in `experiments/` and `ablations/`: inside an installed wheel, or at the top of a checkout."""
 EXPERIMENTS, RECIPES, ABLATIONS = "experiments", "experiments/recipes", "ablations"
 _YAML = (".yaml", ".yml")
-_PATHS = ("data.path", "data.scenes.textures", "train.init_from")
+BASELINES = "experiments/baselines"
+_PATHS = (*PATHS, "train.init_from")
 _TEXTS = (*_PATHS, "name", "wandb.project", "wandb.entity", "wandb.group")
+
+
+class Layer(NamedTuple):
+    origin: str
+    """The file or option that gave the settings."""
+    settings: dict[str, Any]
 
 
 def named_files(*folders: str) -> dict[str, Path]:
@@ -35,7 +46,11 @@ def yaml_files(folder: Path) -> dict[str, Path]:
 
 def find(what: str, name: str, beside: Path = Path()) -> Path:
     """The file that a name or a path means."""
-    known = named_files(RECIPES) if what == "recipe" else named_files(EXPERIMENTS, ABLATIONS)
+    known = (
+        named_files(RECIPES)
+        if what == "recipe"
+        else named_files(EXPERIMENTS, BASELINES, ABLATIONS, f"{ABLATIONS}/optional")
+    )
     if Path(name).suffix.lower() not in _YAML and name in known:
         return known[name]
     for path in (beside / name, Path(name), beside / f"{name}.yaml"):
@@ -44,7 +59,7 @@ def find(what: str, name: str, beside: Path = Path()) -> Path:
     raise unknown(what, name, known)
 
 
-def _layers(what: str, path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[str, dict[str, Any]]]:
+def _layers(what: str, path: Path, seen: tuple[Path, ...] = ()) -> list[Layer]:
     """A file's settings after those of its `base:`, each with the file's name."""
     if path.resolve() in seen:
         raise InputError(f"{path} is its own base, through {seen[-1]}.")
@@ -56,70 +71,138 @@ def _layers(what: str, path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[st
         raise InputError(f"{path} must hold `key: value` settings.")
     settings = {str(key): value for key, value in content.items()}
     check_format(str(path), settings.get("format", RUN_FORMAT), RUN_FORMAT)
+    by_recipe = settings.get("recipes", {})
+    if not isinstance(by_recipe, dict) or not all(isinstance(each, dict) for each in by_recipe.values()):
+        raise InputError(f"{path}: `recipes` must hold settings under each recipe's name.")
     base = settings.pop("base", None)
     below = _layers(what, find(what, str(base), path.parent), (*seen, path.resolve())) if base else []
-    return [*below, (str(path), settings)]
+    return [*below, Layer(str(path), settings)]
 
 
-def _literal(text: str) -> str:
+def _literal(value: Any) -> Any:
     """Escape OmegaConf's `${...}`, so that users' text stays text."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    if isinstance(value, Mapping):
+        return {key: _literal(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_literal(each) for each in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
-def _apply(config: DictConfig, origin: str, settings: Mapping[str, Any]) -> None:
-    keys = Config().flat()
-    for key, value in flatten(settings):
-        if key not in keys and not key.startswith("data.prompts."):
-            if value is None and any(known.startswith(f"{key}.") for known in keys):
-                continue  # A section whose lines are all commented out.
-            raise InputError(f"{origin}: {unknown('key', key, keys)}")
+def _assignments(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """As `flatten`, but a mix of prompts and a part with its `_target_` stay whole: they replace what was there."""
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and key != "data.prompts" and TARGET not in value:
+            yield from _assignments(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _apply(config: DictConfig, layer: Layer) -> None:
+    keys = [key for key in Config().flat() if not is_within(key, PART_KEYS)] + list(PART_KEYS)
+    for key, value in _assignments(layer.settings):
+        section, _, name = key.rpartition(".")
+        if value is None and (key in PART_KEYS or any(known.startswith(f"{key}.") for known in keys)):
+            continue  # A section whose lines are all commented out.
+        if key not in keys and not is_within(key, ["data.prompts", *PART_KEYS]):
+            raise InputError(f"{layer.origin}: {unknown('key', key, keys)}")
+        if any(leaf == "???" for _, leaf in flatten({key: value})):
+            raise InputError(f"{layer.origin}: {key} is still ???. Give it a value.")
         try:
-            OmegaConf.update(config, key, _literal(value) if isinstance(value, str) else value, merge=False)
+            if value is None and section in ("loss.extra", "train.callbacks", "train.loggers"):
+                OmegaConf.select(config, section).pop(name, None)
+            else:
+                OmegaConf.update(config, key, _literal(value), merge=False)
         except (OmegaConfBaseException, ValueError) as error:
-            raise InputError(f"{origin}: bad value for {key}: {str(error).splitlines()[0]}") from error
+            raise InputError(f"{layer.origin}: bad value for {key}: {str(error).splitlines()[0]}") from error
 
 
-def _override(text: str) -> dict[str, Any]:
+def _override(text: str) -> Layer:
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"Cannot read '{text}'. Settings are written key=value, as in train.max_steps=500.")
-    try:
-        return {key: value if key in _TEXTS and value != "null" else yaml.safe_load(value)}
-    except yaml.YAMLError as error:
+    if key in _TEXTS and value != "null":
+        return Layer("Command line", {key: value})
+    try:  # OmegaConf's YAML, which unlike PyYAML's knows that 1e-3 is a number.
+        return Layer("Command line", {key: OmegaConf.to_container(OmegaConf.from_dotlist([f"_={value}"]))["_"]})  # type: ignore[index, call-overload]
+    except (yaml.YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"Cannot read the value in '{text}'.") from error
 
 
+def _with_recipe(layers: list[Layer], recipe: str | None, resize: bool = True) -> list[Layer]:
+    """The recipe goes under the layers, and each file's section for that recipe over the file.
+
+    Without `resize`, those sections leave the network as it is.
+    """
+    given = {key: value for layer in layers for key, value in flatten(layer.settings)}
+    named = [str(name) for name in (recipe, given.get("recipe")) if name not in (None, "")]
+    if "format" in given:  # A run's config.yaml has a format version, and holds every setting.
+        resolved = next(layer for layer in layers if "format" in layer.settings)
+        if any(Path(name).stem != resolved.settings.get("recipe") for name in named):
+            raise InputError(
+                f"{resolved.origin} holds every setting of its run, so another recipe would change only its name. "
+                "Use key=value, or start from the experiment, as in `train full --recipe paper`."
+            )
+        return layers
+    path = find("recipe", next(iter(named), "paper" if given.get("data.path") else "quick"))
+    result = below = _layers("recipe", path)
+    lineage = [Path(layer.origin).stem for layer in below]
+    for origin, settings in layers:
+        found = [settings.get("recipes", {}).get(name, {}) for name in lineage]
+        sections = [Layer(origin, {key: each[key] for key in each if resize or key != "model"}) for each in found]
+        result = [*result, Layer(origin, {key: settings[key] for key in settings if key != "recipes"}), *sections]
+    return [*result, Layer(str(path), {"recipe": path.stem})]
+
+
 def load_config(
-    experiment: str,
+    experiment: str | Path,
     recipe: str | None = None,
-    data: Path | None = None,
+    data: str | Path | None = None,
     overrides: Sequence[str] = (),
     base: str | None = None,
 ) -> Config:
-    """Later layers win: the recipe, `base` (another experiment), the experiment, `data`, the overrides."""
-    path = find("experiment", experiment)
-    layers = _layers("experiment", path)
-    named = {"name": layers[-1][1].get("name") or path.stem}
-    if base:
-        below = _layers("experiment", find("experiment", base))
-        layers = below + [layer for layer in layers if layer[0] not in dict(below)]
-    layers += [(str(path), named), ("--data", {"data.path": str(data)} if data else {})]
-    layers += [("Command line", _override(text)) for text in overrides]
+    """Later layers win: the recipe, the experiment over its bases, `data`, the overrides.
 
-    given = {key: value for _, settings in layers for key, value in flatten(settings)}
-    if recipe or "format" not in given:  # A run's config.yaml has a format version, and needs no recipe.
-        recipe_path = find("recipe", recipe or given.get("recipe") or ("paper" if given.get("data.path") else "quick"))
-        layers = [*_layers("recipe", recipe_path), *layers, (str(recipe_path), {"recipe": recipe_path.stem})]
+    With `base`, the experiment is an ablation: its own keys go over that experiment, in place of its own base. Those
+    of another ablation that it builds on count as its own.
+    """
+    path = find("experiment", str(experiment))
+    layers = _layers("experiment", path)
+    named = {"name": layers[-1].settings.get("name") or path.stem}
+    if base:
+        own = [layer for layer in layers[:-1] if ABLATIONS in Path(layer.origin).parts[-3:-1]]
+        layers = [*_layers("experiment", find("experiment", base)), *own, layers[-1]]
+    layers += [Layer(str(path), named), Layer("--data", {"data.path": str(data)} if data else {})]
+    layers += map(_override, overrides)
+    config = _resolved(_with_recipe(layers, recipe))
+    if config.train.init_from and config.model.removal[TARGET] != OUR_PARTS["removal"]:
+        start = read_weights(weights_file(config.train.init_from))[0].get("model", {}).get("removal", {})
+        if start.get(TARGET) == config.model.removal[TARGET]:  # Its arguments are those that the user leaves open.
+            config = _resolved(_with_recipe(layers, recipe, resize=False))
+            config.model.removal = start | config.model.removal
+    return config
+
+
+def config_from(settings: Mapping[str, Any], origin: str) -> Config:
+    """The configuration that `dataclasses.asdict` made `settings` of."""
+    check_format(origin, settings.get("format"), RUN_FORMAT)
+    return _resolved([Layer(origin, dict(settings))])
+
+
+def _resolved(layers: Sequence[Layer]) -> Config:
     merged = OmegaConf.structured(Config)
-    for origin, settings in layers:
-        _apply(merged, origin, settings)
-    config = OmegaConf.to_object(merged)
+    for layer in layers:
+        _apply(merged, layer)
+    for key in _PATHS:
+        if (value := OmegaConf.select(merged, key)) is not None and (key, value) != ("train.init_from", "shipped"):
+            OmegaConf.update(merged, key, _literal(str(Path(value).expanduser().resolve())) if value else None)
+    merged.format = RUN_FORMAT
+    try:
+        config = OmegaConf.to_object(merged)
+    except OmegaConfBaseException as error:
+        raise InputError(f"Bad value for {error.full_key}: {str(error).splitlines()[0]}") from error
     assert isinstance(config, Config)
     config.check()
-    config.data.path, config.data.scenes.textures, config.train.init_from = (
-        value and str(Path(value).expanduser().resolve())
-        for value in (config.data.path, config.data.scenes.textures, config.train.init_from)
-    )
     return config
 
 

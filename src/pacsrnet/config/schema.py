@@ -1,15 +1,17 @@
 """Every setting, with its type and default. `docs/configuration.md` explains them."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pacsrnet.data.config import PATHS, DataConfig
-from pacsrnet.errors import check_range, unknown
-from pacsrnet.models.config import ModelConfig
+from pacsrnet.errors import InputError, check_range, unknown
+from pacsrnet.models.config import OUR_PARTS, ModelConfig
+from pacsrnet.parts import TARGET, Part, is_within, module_of, takes_config
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 """The version of a run folder: its configuration, record and checkpoints."""
 
 
@@ -18,9 +20,11 @@ class LossConfig:
     removal_weight: float = 3.0
     removal: str = "charbonnier"
     edge_weight: float = 0.0
+    cast_weight: float = 0.0
     dice_weight: float = 0.0
     collateral_weight: float = 0.0
     auxiliary_weight: float = 0.0
+    extra: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -31,6 +35,7 @@ class TrainConfig:
     learning_rate: float = 2e-4
     weight_decay: float = 0.0
     warmup: float = 0.02
+    schedule: str = "cosine"
     gradient_clip: float = 1.0
     average_decay: float = 0.999
     validations: int = 10
@@ -42,9 +47,12 @@ class TrainConfig:
     nodes: int = 1
     device_batch_size: int | None = None
     workers: int | None = None
-    compile: bool = False
+    compile: bool | None = None
     activation_checkpointing: bool = False
     log_every: int = 20
+    tensorboard: bool = False
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    loggers: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -73,30 +81,91 @@ class Config:
 
     def result_settings(self) -> dict[str, Any]:
         """The settings that affect results. Files count by their content, which the run's identity adds."""
-        return {key: value for key, value in self.flat().items() if key not in _FREE and not key.startswith("wandb.")}
+        free = ("wandb.", "train.loggers.")
+        return {key: value for key, value in self.flat().items() if key not in _FREE and not key.startswith(free)}
+
+    def effective_settings(self) -> dict[str, Any]:
+        """`result_settings`, without those that cannot act because the part that reads them is not built."""
+        model, idle = self.model, list[str]()
+        ours = {name: getattr(model, name)[TARGET] == target for name, target in OUR_PARTS.items()}
+        reads_config = {name: ours[name] or takes_config(f"model.{name}", getattr(model, name)) for name in ours}
+        if not model.prompt_aware:
+            idle += ["model.prompt_block", "model.prompt_widths", "model.prompt_depths", "model.guidance"]
+            idle += ["loss.dice_weight", "loss.collateral_weight", "loss.auxiliary_weight"]
+        if not (model.prompt_aware and reads_config["prompt_block"]):
+            idle += ["model.sfi", "model.sfi_control"]
+        if model.sfi:
+            idle += ["model.sfi_control"]
+        if not (reads_config["removal"] and reads_config["removal_block"]):
+            idle += ["model.sparse_attention", "model.expansion", "model.heads"]
+        if not reads_config["removal"]:
+            idle += ["model.removal_block", "model.removal_widths", "model.removal_depths", "model.window"]
+            idle += ["model.guidance", "model.light_ratio", "model.mending"]
+            idle += [] if model.prompt_aware else ["model.stride"]
+        return {key: value for key, value in self.result_settings().items() if not is_within(key, idle)}
+
+    def parts(self) -> dict[str, Part]:
+        """Everything that is chosen by `_target_`, by its key."""
+        named = {
+            "loss.extra": self.loss.extra,
+            "train.callbacks": self.train.callbacks,
+            "train.loggers": self.train.loggers,
+        }
+        return self.model.parts() | {f"{key}.{name}": part for key in named for name, part in named[key].items()}
+
+    def outside_modules(self) -> list[str]:
+        """The modules, other than ours, that the parts come from."""
+        return sorted(
+            {module for module in map(module_of, self.parts().values()) if not is_within(module, ["pacsrnet"])}
+        )
 
     def check(self) -> None:
         self.model.check()
         self.data.check()
+        for key, part in self.parts().items():
+            module_of(part if isinstance(part, dict) else {TARGET: None}, key)
+        for name, term in self.loss.extra.items():
+            if name in _LOGGED or not name.isidentifier():
+                raise InputError(f"loss.extra.{name} needs a plain word as its name, other than {', '.join(_LOGGED)}.")
+            if type(term.get("weight")) not in (int, float):
+                raise InputError(f"loss.extra.{name} needs a number as its `weight`.")
+        if re.search(r"[/\\#?%:]", self.wandb.project) or not 0 < len(self.wandb.project) <= 128:
+            raise InputError(
+                f"wandb.project={self.wandb.project} must have up to 128 characters, and none of / \\ # ? % or :. "
+                "A team goes in wandb.entity, as in wandb.entity=lab wandb.project=shadows."
+            )
         settings = self.flat()
         for key, choices in _CHOICES.items():
             if settings[key] not in choices:
                 raise unknown(f"value for {key}:", settings[key], choices)
         for key, value in settings.items():
-            if type(value) in (int, float):
+            if type(value) in (int, float) and not is_within(key, PART_KEYS):
                 check_range(key, value, *_RANGES.get(key, ()))
 
 
+PART_KEYS = (*(f"model.{name}" for name in OUR_PARTS), "loss.extra", "train.callbacks", "train.loggers")
+"""Below these, the keys are a class's arguments, which the schema does not know."""
+_LOGGED = (
+    "removal",
+    "prediction",
+    "auxiliary",
+    "total",
+    "learning_rate",
+    "gradient_norm",
+    "samples_per_second",
+    "step",
+)
 _FREE = {"format", "name", "recipe", *PATHS, "train.init_from"} | {
     f"train.{key}"
     for key in (
         *("checkpoint_every", "accelerator", "devices", "nodes", "device_batch_size", "workers"),
-        *("compile", "activation_checkpointing", "log_every"),
+        *("compile", "activation_checkpointing", "log_every", "tensorboard"),
     )
 }
 _CHOICES = {
     "loss.removal": ("charbonnier", "rmse"),
     "train.optimizer": ("adamw", "muon"),
+    "train.schedule": ("cosine", "trapezoid"),
     "train.precision": ("auto", "32-true", "bf16-mixed", "16-mixed"),
     "train.accelerator": ("auto", "cpu", "cuda"),
     "wandb.mode": ("auto", "offline", "disabled"),

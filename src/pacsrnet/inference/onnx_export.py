@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pacsrnet.errors import RunError
 from pacsrnet.files import atomic
+from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Weights
 from pacsrnet.prompts.encode import encode
@@ -31,7 +32,7 @@ class _Exported(nn.Module):
 
 def export_onnx(weights: Weights, path: Path, width: int, height: int) -> float:
     """Write the file if onnxruntime agrees with torch on a trial picture. Returns their largest difference."""
-    model, prompted = _Exported(weights.network).eval(), weights.network.config.prompt_aware
+    model, prompted = _Exported(folded(weights.network)).eval(), weights.network.config.prompt_aware
     image = torch.rand(1, 3, height, width, generator=torch.Generator().manual_seed(0))
     planes = torch.from_numpy(encode([Dot(width / 2, height / 2)], height, width))[None]
     inputs = {"image": image, "prompt": planes} if prompted else {"image": image, "shadow": planes[:, :1].clone()}

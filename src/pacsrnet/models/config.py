@@ -1,8 +1,16 @@
 """The network's shape. Weights files carry it, so a new field needs a default that keeps old weights the same."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from pacsrnet.errors import InputError
+from pacsrnet.parts import TARGET, Part, module_of
+
+OUR_PARTS = {
+    "removal": "pacsrnet.models.removal.RemovalModule",
+    "prompt_block": "pacsrnet.models.sfi.SFIBlock",
+    "removal_block": "pacsrnet.models.dsla.DSLABlock",
+}
 
 
 @dataclass
@@ -12,6 +20,8 @@ class ModelConfig:
     prompt_aware: bool = True
     """False builds the removal module alone: the paper's dagger model, which needs the true mask."""
     sfi: bool = True
+    sfi_control: bool = False
+    """Without `sfi`, keep the frequency branch's layers, and give them pixels in place of wavelet bands."""
     sparse_attention: bool = True
     guidance: bool = True
     light_ratio: bool = False
@@ -28,8 +38,21 @@ class ModelConfig:
     window: int = 8
     expansion: int = 4
     """Hidden width of the gated feed-forward, as a multiple of the block's."""
+    removal: dict[str, Any] = field(default_factory=lambda: {TARGET: OUR_PARTS["removal"]})
+    prompt_block: dict[str, Any] = field(default_factory=lambda: {TARGET: OUR_PARTS["prompt_block"]})
+    removal_block: dict[str, Any] = field(default_factory=lambda: {TARGET: OUR_PARTS["removal_block"]})
+
+    @property
+    def size_multiple(self) -> int:
+        """Our two modules take pictures whose sides this divides."""
+        return self.stride * 2 ** (len(self.heads) - 1)
+
+    def parts(self) -> dict[str, Part]:
+        return {f"model.{name}": getattr(self, name) for name in OUR_PARTS}
 
     def check(self) -> None:
+        for key, part in self.parts().items():
+            module_of(part, key)
         names = ("prompt_widths", "prompt_depths", "removal_widths", "removal_depths", "heads")
         for name in names:
             values = getattr(self, name)

@@ -4,56 +4,42 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.layers import PixelNorm, linear
-from pacsrnet.models.shuffle import permutations, reorder, window_order, window_side
+from pacsrnet.models.shuffle import Shuffle
 
 
-def dense_sparse_attention(q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:
-    """Eqs. 5-7 over the last two axes (tokens x width), with one softmax. `omega` holds the two weights of Eq. 7."""
-    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-2, -1)
-    dense = scores.softmax(dim=-1)  # Eq. 5
-    kept = torch.ops.aten.threshold_backward(dense, scores.detach(), 0)  # dense where the score is positive, else 0
-    # Eq. 6 is `kept`, renormalised. A row's largest weight is at least 1 / tokens and is kept if any is, so the
-    # floor touches only rows without a positive score, whose sparse term it leaves at zero.
-    sparse_share = omega[1] / kept.sum(dim=-1, keepdim=True).clamp_min(0.5 / scores.shape[-1])
-    return torch.addcmul(omega[0] * dense, sparse_share, kept).to(v.dtype) @ v  # Eq. 7
+class DenseSparseAttention(nn.Module):
+    """Eqs. 5-7 over the last two axes, tokens x width."""
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:
+        scores = q @ k.transpose(-2, -1) / q.shape[-1] ** 0.5
+        d = scores.softmax(dim=-1)  # Eq. 5
+        masked = scores <= 0
+        s = scores.masked_fill(masked, torch.finfo(scores.dtype).min).softmax(dim=-1)  # Eq. 6
+        s = s.masked_fill(masked, 0)  # Eq. 6 is undefined for a row with no positive score. Here it is zero.
+        return (omega[0] * d + omega[1] * s).to(v.dtype) @ v  # Eq. 7
 
 
 class DenseSparseLocalAttention(nn.Module):
-    """Shuffle rows and columns, attend within windows, and restore the order. `index` tells blocks' shuffles apart."""
+    """Shuffle rows and columns, attend within windows, and restore the order."""
 
-    salt: Tensor
-
-    def __init__(self, width: int, heads: int, window: int, sparse: bool, index: int) -> None:
+    def __init__(self, width: int, heads: int, sparse: bool) -> None:
         super().__init__()
-        self.heads, self.window = heads, window
+        self.heads = heads
         self.qkv = linear(width, 3 * width)
         self.project = linear(width, width)
         self.omega = nn.Parameter(torch.full((2,), 0.5)) if sparse else None
-        self.register_buffer("salt", torch.tensor(2 * index), persistent=False)
+        self.attend = DenseSparseAttention()
 
-    def shuffle(self, seeds: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-        """This block's permutations of rows (B x height) and columns (B x width)."""
-        return permutations(seeds, self.salt, height), permutations(seeds, self.salt + 1, width)
-
-    def forward(self, features: Tensor, seeds: Tensor) -> Tensor:
-        _, width, rows, columns = features.shape
-        (down, tall), (across, wide) = window_side(rows, self.window), window_side(columns, self.window)
-        for axis, size, missing in ((2, rows, down * tall - rows), (3, columns, across * wide - columns)):
-            if missing:  # Fill the last windows by repeating pixels.
-                features = torch.cat([features, features.narrow(axis, size - missing, missing)], dim=axis)
-        there, back = window_order(*self.shuffle(seeds, down * tall, across * wide), down, across)
-
-        qkv = self.qkv(reorder(features, there, back)).permute(0, 2, 3, 1)
-        q, k, v = (
-            t.transpose(1, 2) for t in qkv.reshape(-1, tall * wide, 3, self.heads, width // self.heads).unbind(2)
-        )
-        if self.omega is None:
-            attended = F.scaled_dot_product_attention(q, k, v)  # Eq. 5 alone
-        else:
-            attended = dense_sparse_attention(q, k, v, self.omega)
-        attended = attended.transpose(1, 2).reshape(*qkv.shape[:3], width).permute(0, 3, 1, 2)
-        return reorder(self.project(attended), back, there)[:, :, :rows, :columns]
+    def forward(self, features: Tensor, shuffle: Shuffle) -> Tensor:
+        qkv = self.qkv(shuffle.apply(features)).permute(0, 2, 3, 1)
+        windows = qkv.reshape(*shuffle.there.shape, 3, self.heads, -1)
+        q, k, v = (each.transpose(1, 2) for each in windows.unbind(2))  # Windows x heads x tokens x width
+        dense_only = self.omega is None  # Eq. 5 alone is ordinary attention.
+        attended = F.scaled_dot_product_attention(q, k, v) if dense_only else self.attend(q, k, v, self.omega)
+        attended = attended.transpose(1, 2).reshape(*qkv.shape[:3], -1).permute(0, 3, 1, 2)
+        return shuffle.undo(self.project(attended), features.shape[2:])
 
 
 class GatedFeedForward(nn.Module):
@@ -71,13 +57,16 @@ class GatedFeedForward(nn.Module):
 
 
 class DSLABlock(nn.Module):
-    def __init__(self, width: int, heads: int, window: int, expansion: int, sparse: bool, index: int) -> None:
+    takes_shuffle = True
+    """Asks the removal module for a `Shuffle` beside the features."""
+
+    def __init__(self, width: int, config: ModelConfig, scale: int) -> None:
         super().__init__()
         self.attention_norm = PixelNorm(width)
-        self.attention = DenseSparseLocalAttention(width, heads, window, sparse, index)
+        self.attention = DenseSparseLocalAttention(width, config.heads[scale], config.sparse_attention)
         self.feed_forward_norm = PixelNorm(width)
-        self.feed_forward = GatedFeedForward(width, expansion * width)
+        self.feed_forward = GatedFeedForward(width, config.expansion * width)
 
-    def forward(self, features: Tensor, seeds: Tensor) -> Tensor:
-        features = features + self.attention(self.attention_norm(features), seeds)
+    def forward(self, features: Tensor, shuffle: Shuffle) -> Tensor:
+        features = features + self.attention(self.attention_norm(features), shuffle)
         return features + self.feed_forward(self.feed_forward_norm(features))

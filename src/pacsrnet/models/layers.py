@@ -1,6 +1,7 @@
 """Layers that both modules use. Feature maps are B x C x H x W, stored channels-last."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 
 import torch
@@ -33,7 +34,11 @@ class PixelNorm(nn.LayerNorm):
     """Layer normalisation of each pixel's channels. It depends on neither the batch nor the picture's size."""
 
     def forward(self, features: Tensor) -> Tensor:
-        return super().forward(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        # Autocast would copy the map to float32 and back. The kernel sums in float32 whatever it reads and writes.
+        with torch.autocast(features.device.type, enabled=False) if features.is_cuda else nullcontext():
+            affine = self.weight.to(features.dtype), self.bias.to(features.dtype)
+            pixels = nn.functional.layer_norm(features.permute(0, 2, 3, 1), self.normalized_shape, *affine, self.eps)
+        return pixels.permute(0, 3, 1, 2)
 
 
 class Stage(nn.ModuleList):
@@ -41,12 +46,12 @@ class Stage(nn.ModuleList):
 
     recompute = False
 
-    def forward(self, features: Tensor, *context: Tensor) -> Tensor:
-        for block in self:
-            if self.recompute and torch.is_grad_enabled():
-                features = checkpoint(block, features, *context, use_reentrant=False)
-            else:
-                features = block(features, *context)
+    def forward(self, features: Tensor, *context: object, each: Sequence[object] = ()) -> Tensor:
+        """Every block gets `context`. `each` is empty, or holds one more argument for each block."""
+        for index, block in enumerate(self):
+            inputs = (features, *context, *each[index : index + 1])
+            recomputes = self.recompute and torch.is_grad_enabled()
+            features = checkpoint(block, *inputs, use_reentrant=False) if recomputes else block(*inputs)
         return features
 
 
@@ -61,20 +66,27 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(linear(coarse, fine) for fine, coarse in pairwise(widths))
         self.merge = nn.ModuleList(nn.Conv2d(fine, fine, 3, padding=1) for fine in widths[:-1])
 
-    def forward(self, features: Tensor, *context: Tensor, guidance: Sequence[Tensor] = ()) -> list[Tensor]:
-        """Returns the decoder's features at each scale, from the finest. `guidance` is added at each encoder scale."""
+    def forward(
+        self, features: Tensor, guidance: Sequence[Tensor] = (), extras: Sequence[Sequence[object]] = ()
+    ) -> list[Tensor]:
+        """Returns the decoder's features at each scale, from the finest.
+
+        `guidance` is added at each encoder scale. `extras` has an entry for each stage, the encoder's first.
+        """
+        extras = extras or [()] * (len(self.encoder) + len(self.decoder))
         skips = []
         for scale, stage in enumerate(self.encoder):
             if scale:
                 features = self.down[scale - 1](features)
             if guidance:
                 features = features + guidance[scale]
-            features = stage(features, *context)
+            features = stage(features, each=extras[scale])
             skips.append(features)
 
         decoded = [features]
         for scale in reversed(range(len(self.decoder))):
             joined = skips[scale] + nn.functional.interpolate(self.up[scale](features), scale_factor=2.0)
-            features = self.decoder[scale](joined + self.merge[scale](nn.functional.silu(joined)), *context)
+            features = joined + self.merge[scale](nn.functional.silu(joined))
+            features = self.decoder[scale](features, each=extras[len(self.encoder) + scale])
             decoded.insert(0, features)
         return decoded

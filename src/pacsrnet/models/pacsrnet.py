@@ -1,15 +1,32 @@
 """The whole network (Figure 2)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pacsrnet.errors import InputError
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.layers import Stage
 from pacsrnet.models.prompt_aware import PromptAwareModule
 from pacsrnet.models.removal import RemovalModule
+from pacsrnet.parts import build
+
+
+class Located(NamedTuple):
+    """What the prompt-aware module finds."""
+
+    logits: Tensor
+    """B x 3 x H x W, float32: the prompted shadow, every shadow, and the prompted subject."""
+    features: list[Tensor]
+    """At each scale, from the finest. They cover the padded picture."""
+
+    @property
+    def mask(self) -> Tensor:
+        """B x 1 x H x W: the probability of the prompted shadow."""
+        return self.logits[:, :1].sigmoid()
 
 
 class Output(NamedTuple):
@@ -18,83 +35,84 @@ class Output(NamedTuple):
     mask: Tensor
     """B x 1 x H x W in [0, 1]: the mask that the removal module worked from."""
     logits: Tensor | None
-    """B x 3 x H x W, as `prompt_aware.MAPS` describes. None without a prompt-aware module."""
+    """As in `Located`. None without a prompt-aware module."""
     features: list[Tensor]
-    """The prompt-aware features at each scale, from the finest. They cover the padded picture."""
 
 
 class PACSRNet(nn.Module):
+    """Pictures are B x 3 x H x W, RGB in [0, 1], of any size. Masks are B x 1 x H x W in [0, 1]."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         config.check()
         self.config = config
         self.prompt_aware = PromptAwareModule(config) if config.prompt_aware else None
-        self.removal = RemovalModule(config)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.removal = build("model.removal", config.removal, nn.Module, config=config)
+        for part in self.children():
+            if isinstance(part, PromptAwareModule | RemovalModule):  # Another network may rely on its own layout.
+                part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(
+        self, image: Tensor, prompt: Tensor | None, mask: Tensor | None = None, seeds: Tensor | None = None
+    ) -> Output:
+        """Eq. 1: remove the prompted shadow.
+
+        Args:
+            image: The picture.
+            prompt: B x 8 x H x W, from `prompts.encode.encode`. The removal module alone ignores it.
+            mask: The shadow, to be used in place of the predicted one.
+            seeds: B integers below 2**31 that choose each sample's shuffles. Inference leaves them fixed.
+        """
+        if self.prompt_aware is None or prompt is None:
+            if mask is None:
+                raise ValueError("The removal module alone needs `mask`.")
+            return Output(self.remove(image, mask, (), seeds), mask, None, [])
+        height, width = image.shape[2:]
+        image = padded(image, self.config.size_multiple)
+        located = self.locate(image, prompt)
+        mask = located.mask if mask is None else padded(mask, self.config.size_multiple)
+        if seeds is not None and seeds.dtype == torch.bool:  # INTERIM
+            mask, seeds = torch.where(seeds.view(-1, 1, 1, 1), mask, located.mask), None
+        maps = self.remove(image, mask, located.features, seeds), mask, located.logits
+        result, mask, logits = (each[:, :, :height, :width] for each in maps)
+        return Output(result, mask, logits, located.features)
+
+    def locate(self, image: Tensor, prompt: Tensor) -> Located:
+        """The prompt-aware module (section 3.2)."""
+        assert self.prompt_aware is not None
+        logits, features = self.prompt_aware(*(padded(maps, self.config.size_multiple) for maps in (image, prompt)))
+        return Located(logits[:, :, : image.shape[2], : image.shape[3]], features)
+
+    def remove(
+        self, image: Tensor, mask: Tensor, features: Sequence[Tensor] = (), seeds: Tensor | None = None
+    ) -> Tensor:
+        """The removal module (section 3.3). Only ours takes guidance from `features`, and `seeds`."""
+        inputs = self.for_removal(image, mask)
+        result = self.removal(*inputs, *((features, seeds) if isinstance(self.removal, RemovalModule) else ()))
+        if not isinstance(result, Tensor) or result.shape != inputs[0].shape:
+            found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
+            raise InputError(
+                f"model.removal must return a picture like its input, {tuple(inputs[0].shape)}, but returned {found}. "
+                "If it needs sides that some number divides, give it that `size_multiple`."
+            )
+        return result[:, :, : image.shape[2], : image.shape[3]].float()
+
+    def find(self, image: Tensor, prompt: Tensor) -> Tensor:
+        return self.locate(image, prompt).mask[:, 0]
+
+    def for_removal(self, *maps: Tensor) -> list[Tensor]:
+        """The maps, padded to a size that the removal module takes."""
+        return [padded(each, getattr(self.removal, "size_multiple", 1)) for each in maps]
+
+    def stages(self) -> list[Stage]:
+        return [module for module in self.modules() if isinstance(module, Stage)]
 
     def recompute_activations(self) -> None:
         """Trade time for memory in training (activation checkpointing)."""
-        for module in self.modules():
-            if isinstance(module, Stage):
-                module.recompute = True
+        for stage in self.stages():
+            stage.recompute = True
 
-    def compile_blocks(self) -> None:
-        """Compile block by block. Blocks of one shape share their code, so this is quicker than compiling all."""
-        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
-        for stage in self.modules():
-            for block in stage if isinstance(stage, Stage) else ():
-                block.compile(dynamic=False, fullgraph=True)
 
-    def _pad(self, maps: Tensor) -> Tensor:
-        multiple = self.config.stride * 2 ** (len(self.config.heads) - 1)
-        margins = (0, -maps.shape[3] % multiple, 0, -maps.shape[2] % multiple)
-        return F.pad(maps, margins, mode="replicate") if any(margins) else maps
-
-    def find(self, image: Tensor, prompt: Tensor) -> Tensor:
-        """Run the prompt-aware module alone. Returns the probability of the prompted shadow, B x H x W."""
-        assert self.prompt_aware is not None
-        logits, _ = self.prompt_aware(self._pad(image), self._pad(prompt))
-        return logits[:, 0, : image.shape[2], : image.shape[3]].sigmoid()
-
-    def forward(
-        self,
-        image: Tensor,
-        prompt: Tensor,
-        true_mask: Tensor | None = None,
-        use_true_mask: Tensor | None = None,
-        seeds: Tensor | None = None,
-        only: Tensor | None = None,
-    ) -> Output:
-        """Remove the prompted shadow from pictures of any size.
-
-        Args:
-            image: B x 3 x H x W, RGB in [0, 1].
-            prompt: B x 8 x H x W, from `prompts.encode.encode`.
-            true_mask: B x 1 x H x W in [0, 1], fed to the removal module in place of the predicted mask.
-            use_true_mask: B booleans that limit `true_mask` to some of the samples.
-            seeds: B integers below 2**31 that choose each sample's shuffles. Inference leaves them fixed.
-            only: The indices of the samples that the removal module runs on. The others' pictures come back unchanged.
-        """
-        batch, _, height, width = image.shape
-        image = self._pad(image)
-        mask = None if true_mask is None else self._pad(true_mask)
-        logits, features = None, []
-        if self.prompt_aware is not None:
-            logits, features = self.prompt_aware(image, self._pad(prompt))
-            if mask is None:
-                mask = logits[:, :1].sigmoid()
-            elif use_true_mask is not None:
-                mask = torch.where(use_true_mask.view(-1, 1, 1, 1), mask, logits[:, :1].sigmoid())
-            logits = logits[:, :, :height, :width]
-        if mask is None:
-            raise ValueError("The removal module alone needs `true_mask`.")
-        if seeds is None:
-            seeds = torch.zeros(batch, dtype=torch.int64, device=image.device)
-        if only is None:
-            result = self.removal(image, mask, seeds, features)
-        else:
-            # Indexed as B x H x W x C, so that the gradients stay channels-last.
-            guidance = [maps.permute(0, 2, 3, 1).index_select(0, only).permute(0, 3, 1, 2) for maps in features]
-            some = self.removal(image[only], mask[only], seeds[only], guidance)
-            result = image.index_copy(0, only, some)
-        return Output(result[:, :, :height, :width], mask[:, :, :height, :width], logits, features)
+def padded(maps: Tensor, multiple: int) -> Tensor:
+    margins = (0, -maps.shape[3] % multiple, 0, -maps.shape[2] % multiple)
+    return F.pad(maps, margins, mode="replicate") if any(margins) else maps

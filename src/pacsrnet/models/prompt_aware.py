@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.layers import UNet, picture_features, stem
-from pacsrnet.models.sfi import SFIBlock
+from pacsrnet.parts import build
 from pacsrnet.prompts.encode import CHANNELS
 
 MAPS = 3
@@ -16,9 +16,15 @@ class PromptAwareModule(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         widths = config.prompt_widths
+
+        def block(scale: int) -> nn.Module:
+            return build(
+                "model.prompt_block", config.prompt_block, nn.Module, widths[scale], config=config, scale=scale
+            )
+
         self.stride = config.stride
         self.stem = stem(6 + CHANNELS, widths[0], config.stride)
-        self.body = UNet(widths, config.prompt_depths, lambda scale: SFIBlock(widths[scale], config.sfi))
+        self.body = UNet(widths, config.prompt_depths, block)
         self.head = nn.Conv2d(widths[0], MAPS * config.stride**2, 3, padding=1)
         assert self.head.bias is not None
         nn.init.constant_(self.head.bias, -3.0)  # Most pixels are not shadow.

@@ -1,28 +1,29 @@
 """The shadow removal module (section 3.3): relight what the mask covers."""
 
 from collections.abc import Sequence
-from itertools import count
 
 import torch
 from torch import Tensor, nn
 
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.dsla import DSLABlock
 from pacsrnet.models.layers import UNet, linear, picture_features, stem
 from pacsrnet.models.light_ratio import light_ratio
 from pacsrnet.models.mending import MAPS, mend
+from pacsrnet.models.shuffle import Shuffle, fixed_shuffles, shuffles
+from pacsrnet.parts import build
 
 
 class RemovalModule(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        widths, blocks = config.removal_widths, count()
+        widths = config.removal_widths
 
         def block(scale: int) -> nn.Module:
-            heads, sparse = config.heads[scale], config.sparse_attention
-            return DSLABlock(widths[scale], heads, config.window, config.expansion, sparse, next(blocks))
+            return build(
+                "model.removal_block", config.removal_block, nn.Module, widths[scale], config=config, scale=scale
+            )
 
-        self.stride = config.stride
+        self.stride, self.window, self.size_multiple = config.stride, config.window, config.size_multiple
         self.stem = stem(6 + 1, widths[0], config.stride)
         self.ratio = linear(3, widths[0]) if config.light_ratio else None
         guided = zip(config.prompt_widths, widths, strict=True) if config.prompt_aware and config.guidance else ()
@@ -33,7 +34,9 @@ class RemovalModule(nn.Module):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)  # The module starts as the identity.
 
-    def forward(self, image: Tensor, mask: Tensor, seeds: Tensor, prompt_features: Sequence[Tensor] = ()) -> Tensor:
+    def forward(
+        self, image: Tensor, mask: Tensor, prompt_features: Sequence[Tensor] = (), seeds: Tensor | None = None
+    ) -> Tensor:
         """Returns the picture without the shadow under `mask` (B x 1 x H x W, in [0, 1]). It is not clipped."""
         inputs = torch.cat([picture_features(image), 2 * mask - 1], dim=1)
         features = self.stem(inputs.contiguous(memory_format=torch.channels_last))
@@ -41,7 +44,7 @@ class RemovalModule(nn.Module):
             ratio = light_ratio(image, mask)
             features = features + self.ratio(ratio)
         guidance = [layer(prompt_features[scale]) for scale, layer in enumerate(self.guidance)]
-        features = self.body(features, seeds, guidance=guidance)[0]
+        features = self.body(features, guidance, self._shuffles(features, seeds))[0]
 
         # A shadow multiplies light, so the head gives a log gain. Its masked part has sharp edges for free.
         maps = nn.functional.pixel_shuffle(self.head(features).contiguous(), self.stride).float()
@@ -51,3 +54,13 @@ class RemovalModule(nn.Module):
         log_gain = mask * masked + 0.25 * anywhere
         relit = image * log_gain.clamp(-4, 4).exp() + (0.1 * mask + 0.01) * offset
         return mend(relit, mask.detach(), seam) if self.maps[-1] else relit
+
+    def _shuffles(self, finest: Tensor, seeds: Tensor | None) -> list[list[Shuffle]]:
+        """Each stage's shuffles, if its blocks take them. They are made here, so that no compiled block sorts."""
+        stages = [(scale, stage) for half in (self.body.encoder, self.body.decoder) for scale, stage in enumerate(half)]
+        if not any(getattr(block, "takes_shuffle", False) for _, stage in stages for block in stage.children()):
+            return []
+        plan = [
+            ((finest.shape[2] >> scale, finest.shape[3] >> scale), len([*stage.children()])) for scale, stage in stages
+        ]
+        return fixed_shuffles(finest, plan, self.window) if seeds is None else shuffles(seeds, plan, self.window)

@@ -1,45 +1,90 @@
-"""The random shuffle before window attention (section 3.3), done with the windowing in one gather."""
+"""The random shuffle before window attention (section 3.3), worked out for all blocks at once."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 _LOW_31 = 2**31 - 1
+Size = tuple[int, int]
 
 
-def permutations(seeds: Tensor, salt: Tensor, length: int) -> Tensor:
-    """One permutation of `length` per seed, as B x length: the order of an integer hash of (seed, salt, position).
+class Shuffle(NamedTuple):
+    """One block's shuffle and windows, as one gather of a batch's pixels."""
 
-    No generator is involved, so the result is the same on any device, in any batch, and when compiled or exported.
+    there: Tensor
+    """Windows x tokens: where each token is among the B x rows x columns pixels."""
+    back: Tensor
+    """B x rows x columns: where each pixel is among the tokens. Whole windows may need more rows than a map has."""
+
+    def apply(self, features: Tensor) -> Tensor:
+        """B x C x H x W to the tokens of its shuffled windows, one window after another, as a map of the same kind."""
+        for axis, wanted in ((2, self.back.shape[1]), (3, self.back.shape[2])):
+            if missing := wanted - features.shape[axis]:  # Fill the last windows by repeating pixels.
+                features = torch.cat([features, features.narrow(axis, -missing, missing)], dim=axis)
+        return _reorder(features, self.there, self.back)
+
+    def undo(self, tokens: Tensor, size: torch.Size) -> Tensor:
+        features = _reorder(tokens, self.back, self.there)
+        return features if features.shape[2:] == size else features[:, :, : size[0], : size[1]]
+
+
+def permutations(seeds: Tensor, salts: Tensor, lengths: Tensor, longest: int) -> Tensor:
+    """Salts x seeds x `longest`. Each row begins with a permutation of its salt's length.
+
+    It is the order of an integer hash of (seed, salt, position). No generator is involved, so the result is the same
+    on any device, in any batch, and when exported.
     """
-    position = torch.arange(length, device=seeds.device)
-    key = (seeds[:, None] + salt * 0x3C6EF372 + position * 0x1E3779B9) & _LOW_31
+    position = torch.arange(longest, device=seeds.device)
+    key = (seeds[:, None] + salts[:, None, None] * 0x3C6EF372 + position * 0x1E3779B9) & _LOW_31
     for multiplier in (0x7FEB352D, 0x46CA68B, 0x2C1B3C6D):
         key = ((key ^ (key // 2**15)) * multiplier) & _LOW_31
-    return (key * length + position).argsort(dim=1)  # The position breaks ties.
+    key = key.masked_fill(position >= lengths[:, None, None], 2**31)
+    return (key * longest + position).argsort(dim=2)  # The position breaks ties.
 
 
-def window_side(length: int, window: int) -> tuple[int, int]:
+def window_side(length: int, window: int) -> Size:
     """Cover `length` with the fewest windows of at most `window`. Returns their number and their side."""
     count = -(-length // window)
     return count, -(-length // count)
 
 
-def window_order(rows: Tensor, columns: Tensor, down: int, across: int) -> tuple[Tensor, Tensor]:
-    """Indices that take a batch's flattened pixels to shuffled windows, and indices that take them back.
+def shuffles(seeds: Tensor, stages: Sequence[tuple[Size, int]], window: int) -> list[list[Shuffle]]:
+    """For stages given as (size of the map, blocks), each block's shuffle of rows and of columns, from B seeds."""
+    grids = [(*window_side(height, window), *window_side(width, window)) for (height, width), _ in stages]
+    counts, batch = [2 * blocks for _, blocks in stages], len(seeds)
+    sides = [(down * tall, across * wide) for down, tall, across, wide in grids]
+    salts = torch.arange(sum(counts), device=seeds.device)  # Even for a block's rows, and odd for its columns.
+    lengths = torch.empty_like(salts)
+    for part, (height, width) in zip(lengths.split(counts), sides, strict=True):
+        part[0::2], part[1::2] = height, width
+    orders = permutations(seeds, salts, lengths, max(map(max, sides))).split(counts)
 
-    `rows` (B x H) and `columns` (B x W) are permutations, cut into `down` x `across` windows.
-    """
-    (batch, height), width = rows.shape, columns.shape[1]
-    tall, wide = height // down, width // across
-    first = torch.arange(batch, device=rows.device)[:, None] * (height * width)
-    there = (first + rows * width).view(batch, down, 1, tall, 1) + columns.view(batch, 1, across, 1, wide)
+    result = []
+    for order, (down, tall, across, wide), (height, width) in zip(orders, grids, sides, strict=True):
+        blocks, pixels = len(order) // 2, torch.arange(batch * height * width, device=seeds.device)
+        rows = torch.add(pixels[:: height * width, None], order[0::2, :, :height], alpha=width)
+        columns = order[1::2, :, :width].unflatten(2, (1, across, 1, wide))
+        there = (rows.unflatten(2, (down, 1, tall, 1)) + columns).reshape(blocks, len(pixels))
+        back = there.scatter(1, there, pixels.expand_as(there))
+        pairs = zip(there.unbind(), back.unbind(), strict=True)
+        result.append([Shuffle(to.view(-1, tall * wide), fro.view(batch, height, width)) for to, fro in pairs])
+    return result
 
-    row_at, column_at = rows.argsort(dim=1), columns.argsort(dim=1)
-    row_start = first + row_at // tall * (width * tall) + row_at % tall * wide
-    column_start = column_at // wide * (tall * wide) + column_at % wide
-    return there.flatten(), (row_start[:, :, None] + column_start[:, None, :]).flatten()
+
+def fixed_shuffles(like: Tensor, stages: Sequence[tuple[Size, int]], window: int) -> list[list[Shuffle]]:
+    """The shuffles of inference, for the batch `like`. They depend on block and size alone, so they are kept."""
+    if torch.compiler.is_compiling() or type(like) is not Tensor:  # A tracer's tensors must not outlive it.
+        return shuffles(like.new_zeros(len(like), dtype=torch.int64), stages, window)
+    return _kept(len(like), like.device, tuple(stages), window)
+
+
+@lru_cache(maxsize=4)
+def _kept(batch: int, device: torch.device, stages: tuple[tuple[Size, int], ...], window: int) -> list[list[Shuffle]]:
+    with torch.inference_mode(False):  # A later caller may want gradients.
+        return shuffles(torch.zeros(batch, dtype=torch.int64, device=device), stages, window)
 
 
 class _Permute(torch.autograd.Function):
@@ -55,8 +100,8 @@ class _Permute(torch.autograd.Function):
         return gradient.index_select(0, ctx.saved_tensors[0]), None, None
 
 
-def reorder(features: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+def _reorder(features: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
     """Rearrange the pixels of a B x C x H x W map, keeping its shape."""
     pixels = features.permute(0, 2, 3, 1)
-    moved = _Permute.apply(pixels.reshape(-1, pixels.shape[-1]), order, inverse)
+    moved = _Permute.apply(pixels.reshape(-1, pixels.shape[-1]), order.flatten(), inverse.flatten())
     return moved.view(pixels.shape).permute(0, 3, 1, 2)

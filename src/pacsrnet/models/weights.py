@@ -1,21 +1,26 @@
 """The weights file: tensors, the network's shape and how to use it, in one safetensors file."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from pacsrnet.errors import InputError, check_format
 from pacsrnet.files import write_bytes
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
+from pacsrnet.parts import require_trust
 
-FORMAT = 1
+FORMAT = 2
+"""2 adds the parts' `_target_`. Format 1 reads as it is, since those default to our own."""
 SHIPPED = Path(__file__).parents[1] / "weights" / "pacsrnet.safetensors"
 
 
@@ -38,20 +43,21 @@ class Weights:
     origin: dict[str, Any] = field(default_factory=dict)
     """Where the weights came from: the run, its data, the step and its validation score."""
 
+    def header(self) -> dict[str, Any]:
+        model, usage = asdict(self.network.config), asdict(self.usage)
+        return {"format": FORMAT, "model": model, "usage": usage, "origin": self.origin}
+
     def save(self, path: Path, dtype: torch.dtype = torch.float32) -> None:
-        tensors = {name: value.to("cpu", dtype).contiguous() for name, value in self.network.state_dict().items()}
-        header = {
-            "format": FORMAT,
-            "model": asdict(self.network.config),
-            "usage": asdict(self.usage),
-            "origin": self.origin,
+        tensors = {
+            name: value.to("cpu", dtype if value.is_floating_point() else value.dtype, copy=True).contiguous()
+            for name, value in self.network.state_dict().items()
         }
-        write_bytes(path, save(tensors, {"pacsrnet": json.dumps(header)}))
+        write_bytes(path, save(tensors, {"pacsrnet": json.dumps(self.header())}))
 
 
 def weights_file(source: str | Path | None) -> Path:
-    """The file that `source` means: itself, a run folder's weights, or for None the shipped ones."""
-    path = SHIPPED if source is None else Path(source)
+    """The file that `source` means: itself, a run folder's weights, or for None and "shipped" the shipped ones."""
+    path = SHIPPED if source is None or (str(source) == "shipped" and not Path(source).exists()) else Path(source)
     inside = (path / "model.safetensors", path / "checkpoints" / "best.safetensors")
     for candidate in inside if path.is_dir() else (path,):
         if candidate.is_file():
@@ -59,19 +65,57 @@ def weights_file(source: str | Path | None) -> Path:
     raise InputError(f"No weights at {path}. Name a model.safetensors file, or the run folder that holds one.")
 
 
+def read_weights(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The header and the tensors of a weights file, or of a checkpoint's averaged network. Nothing is imported."""
+    with _explained(path):
+        if path.suffix != ".ckpt":
+            with safe_open(path, "pt") as file:
+                header = json.loads((file.metadata() or {})["pacsrnet"])
+                check_format(str(path), header["format"], FORMAT)
+                return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        checkpoint = torch.load(path, "cpu", weights_only=True, mmap=True)
+        if checkpoint["format"] == 1:  # It has no header, but lies beside its run's best weights, which do.
+            best, prefix = weights_file(path.with_name("best.safetensors")), "average."
+            header = read_weights(best)[0] | {"origin": {"step": checkpoint["global_step"]}}
+        else:
+            header, prefix = checkpoint["weights"], "network."
+        check_format(str(path), header["format"], FORMAT)
+        state = checkpoint["state_dict"]
+        return header, {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+
+
 def load_weights(source: str | Path | None = None, trust: Sequence[str] = ()) -> Weights:
-    """Load a weights file or run folder, on the CPU and in evaluation mode. No code in the file can run."""
+    """Load a weights file, checkpoint or run folder, on the CPU and in evaluation mode.
+
+    It imports no module but our own networks and those in `trust`, and no code in the file can run.
+    """
     path = weights_file(source)
+    header, tensors = read_weights(path)
+    with _explained(path):
+        config = ModelConfig(**header["model"])
+        require_trust(config.parts(), trust, path)
+        with torch.random.fork_rng(devices=[]):  # Leave the caller's random numbers alone.
+            network = PACSRNet(config)
+        network.load_state_dict(tensors)
+        return Weights(network.eval(), Usage(**header["usage"]), header["origin"])
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["pacsrnet"])
-            check_format(str(path), header["format"], FORMAT)
-            with torch.random.fork_rng(devices=[]):  # Leave the caller's random numbers alone.
-                network = PACSRNet(ModelConfig(**header["model"]))
-            network.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-            return Weights(network.eval(), Usage(**header["usage"]), header["origin"])
-    except (SafetensorError, KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
+        yield
+    except InputError:
+        raise
+    except (
+        SafetensorError,
+        UnpicklingError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        ValueError,
+    ) as error:
         raise InputError(
-            f"{path} is damaged, or is not a pacsrnet weights file ({type(error).__name__}: {str(error)[:200]}). "
-            "Use a run's model.safetensors."
+            f"{path} is damaged, is not a pacsrnet weights file, or does not fit the network's code as it is now "
+            f"({type(error).__name__}: {' '.join(str(error).split())[:200]}). Use a run's model.safetensors."
         ) from error

@@ -1,26 +1,28 @@
-"""The joint loss (section 3.4, Eq. 8). Every term is a mean of per-sample terms, so batches can be split freely."""
+"""The terms of the joint loss (section 3.4). Each gives a value per sample, so batches can be split freely."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from pacsrnet.config.schema import LossConfig
-from pacsrnet.data.stream import Batch
-from pacsrnet.models.pacsrnet import Output
+
+CAST_SCALES = (2, 8)
+"""Sides of the patches whose mean error is a cast."""
 
 
 def removal_losses(error: Tensor, config: LossConfig) -> Tensor:
-    """L_re for each picture: Charbonnier's smooth L1 or the root mean square, of the error and of its slopes."""
+    """L_re for each picture: Charbonnier's smooth L1 or the root mean square, of the error, its slopes and casts."""
 
-    def size(squared: Tensor) -> Tensor:
+    def size(squared: Tensor, floor: float = 1e-6) -> Tensor:
         if config.removal == "rmse":
             squared = squared.mean(dim=(1, 2, 3), keepdim=True)
-        return (squared + 1e-6).sqrt().mean(dim=(1, 2, 3))
+        return (squared + floor).sqrt().mean(dim=(1, 2, 3))
 
     losses = size(error.square())
     if config.edge_weight:  # An outline is a small error, but a steep one.
         slopes = error.diff(dim=2)[..., 1:].square() + error.diff(dim=3)[:, :, 1:].square()
         losses = losses + config.edge_weight * size(slopes)
+    for side in CAST_SCALES if config.cast_weight else ():  # Grain averages out, and a tint, which the eye sees, stays.
+        losses = losses + config.cast_weight * size(F.avg_pool2d(error, side).square(), floor=1e-7)
     return losses
 
 
@@ -32,18 +34,6 @@ def mask_losses(logits: Tensor, truth: Tensor, dice_weight: float) -> Tensor:
     return bce + dice_weight * dice
 
 
-def collateral_loss(logits: Tensor, others: Tensor) -> Tensor:
+def collateral_losses(mask: Tensor, others: Tensor) -> Tensor:
     """The soft share of other subjects' shadows that the mask covers. To BCE and Dice they are just background."""
-    return ((logits.sigmoid() * others).sum(dim=(1, 2)) / (others.sum(dim=(1, 2)) + 20)).mean()
-
-
-def joint_loss(output: Output, batch: Batch, config: LossConfig) -> dict[str, Tensor]:
-    """The terms by name; `total` is their weighted sum."""
-    terms = {"removal": (removal_losses(output.image - batch.target / 255, config) * batch.relit).mean()}
-    total = config.removal_weight * terms["removal"]
-    if output.logits is not None:
-        masks = (mask_losses(output.logits, batch.masks.float(), config.dice_weight) * batch.known).mean(dim=0)
-        collateral = collateral_loss(output.logits[:, 0], batch.masks[:, 1] & ~batch.masks[:, 0])
-        terms |= {"prediction": masks[0] + config.collateral_weight * collateral, "auxiliary": torch.sum(masks[1:])}
-        total = total + terms["prediction"] + config.auxiliary_weight * terms["auxiliary"]  # Eq. 8
-    return terms | {"total": total}
+    return (mask * others).sum(dim=(1, 2, 3)) / (others.sum(dim=(1, 2, 3)) + 20)

@@ -13,10 +13,11 @@ from pacsrnet.data.sample import Sample
 from pacsrnet.data.stream import Batch
 from pacsrnet.evaluation.evaluator import Evaluator
 from pacsrnet.evaluation.methods import NetworkAlone, questions
+from pacsrnet.models.folding import with_fast_forms
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Usage, Weights
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
-from pacsrnet.training.loss import joint_loss
+from pacsrnet.training.objective import Objective, extra_losses
 from pacsrnet.training.optimizers import make_optimizer
 
 
@@ -30,21 +31,16 @@ class ShadowRemoval(LightningModule):
         self.network = PACSRNet(config.model)
         if start is not None:
             self.network.load_state_dict(start.state_dict())
-        self.average = copy.deepcopy(self.network).requires_grad_(False)
+        self.average = copy.deepcopy(self.network).requires_grad_(False).eval()
         if config.train.activation_checkpointing:
             self.network.recompute_activations()
-        if config.train.compile:
-            self.network.compile_blocks()
+        self.objective = [Objective(with_fast_forms(self.network), config.loss, extra_losses(config.loss))]
         self.validation_rows: dict[str, dict[str, Any]] = {}
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
-        only = None
-        if self.config.data.removal_rate < 1:  # DDP needs every weight used, so one sample always runs.
-            only = batch.relit.argsort(descending=True, stable=True)[: max(1, int(batch.relit.sum()))]
-        output = self.network(
-            batch.image / 255, batch.prompt, batch.given_mask.float(), batch.use_true_mask, batch.seed, only
-        )
-        terms = joint_loss(output, batch, self.config.loss)
+        batch = batch._replace(image=batch.image / 255, target=batch.target / 255, given_mask=batch.given_mask.float())
+        torch.manual_seed(self.config.seed + self.global_step)
+        terms = self.objective[0](batch)
         return {"loss": terms["total"]} | {name: value.detach() for name, value in terms.items()}
 
     def configure_optimizers(self) -> Any:
@@ -71,6 +67,8 @@ class ShadowRemoval(LightningModule):
         decay = min(self.config.train.average_decay, step / (step + 20))  # Early weights are soon forgotten.
         with torch.no_grad():
             torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), 1 - decay)
+            for mean, buffer in zip(self.average.buffers(), self.network.buffers(), strict=True):
+                mean.copy_(buffer)
 
     def on_validation_start(self) -> None:
         self._evaluator = Evaluator(brief=True, device=self.device)

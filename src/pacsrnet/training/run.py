@@ -48,7 +48,7 @@ def starting_network(config: Config) -> PACSRNet | None:
     """The network that `train.init_from` names, if it has the configured shape."""
     if not config.train.init_from:
         return None
-    network = load_weights(config.train.init_from).network
+    network = load_weights(config.train.init_from, config.outside_modules()).network
     theirs, ours = asdict(network.config), asdict(config.model)
     if differing := [f"model.{key}={theirs[key]}".replace(" ", "") for key in ours if ours[key] != theirs[key]]:
         raise InputError(f"train.init_from has another shape. Use its recipe, or add: {' '.join(differing)}")
@@ -200,7 +200,7 @@ def _finish(config: Config, data: ShadowData, folder: RunFolder, tracker: Tracke
         if request.signal:
             raise Stopped(request.signal, config.train.max_steps)
 
-    weights = load_weights(folder.best_file)
+    weights = load_weights(folder.best_file, config.outside_modules())
     weights.save(folder.weights_file)
     weights.network.to(data.hardware.accelerator)
     scores = evaluate(config.name, NetworkAlone(weights), data.test, between_samples=stop_if_asked)

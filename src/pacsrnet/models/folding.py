@@ -1,0 +1,116 @@
+"""Faster forms of the paper's equations, as a transformation of the network that states them plainly.
+
+A form takes a module's place only if it gives that module's values and gradients on a trial input. So an edit to
+the equations or to their layers always takes effect: the edited module just stays as it is written.
+"""
+
+import copy
+from itertools import chain
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pacsrnet.models.dsla import DenseSparseAttention
+from pacsrnet.models.sfi import SpatialFrequencyInteraction
+from pacsrnet.models.wavelet import cropped, evened
+
+Network = TypeVar("Network", bound=nn.Module)
+Kernel = tuple[Tensor, Tensor]
+"""A convolution's weight and bias."""
+
+
+class OneSoftmax(DenseSparseAttention):
+    """Eqs. 5-7 with one softmax: s is d, zeroed where the score is not positive, and renormalised."""
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:
+        scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-2, -1)
+        d = scores.softmax(dim=-1)
+        kept = torch.ops.aten.threshold_backward(d, scores.detach(), 0)  # d where the score is positive, else 0
+        # A row's largest weight is at least 1 / tokens and is kept if any is, so the floor touches only rows without
+        # a positive score, whose sparse term it leaves at zero.
+        share = omega[1] / kept.sum(dim=-1, keepdim=True).clamp_min(0.5 / scores.shape[-1])
+        return torch.addcmul(omega[0] * d, share, kept).to(v.dtype) @ v
+
+
+class FoldedInteraction(SpatialFrequencyInteraction):
+    """Eqs. 2-4 are linear, so their layers, residuals and transforms multiply into two convolutions."""
+
+    kept: list[Kernel] | None = None
+    """The kernels, where the weights no longer change."""
+
+    def kernels(self) -> list[Kernel]:
+        """Of the spatial branch, then of the frequency branch if there is one."""
+        width = self.c1.in_channels
+        assert self.c1.bias is not None and self.c3.bias is not None and self.aggregate.bias is not None
+        shares = self.aggregate.weight.flatten(1).split(width, dim=1)  # A's columns for each branch
+        after_c1 = shares[-1] @ self.c3.weight.flatten(1)
+        weight = (after_c1 @ self.c1.weight.permute(0, 2, 3, 1).flatten(1)).view(width, 3, 3, width)
+        residuals = F.pad(torch.stack(shares).sum(dim=0)[:, None, None], (0, 0, 1, 1, 1, 1))  # I(D(f)) is f
+        bias = after_c1 @ self.c1.bias + shares[-1] @ self.c3.bias + self.aggregate.bias
+        spatial = (weight + residuals).permute(0, 3, 1, 2), bias
+        if self.frequency is None:
+            return [spatial]
+        c2, to_pixels = self.frequency.c2, self.frequency.dwt.basis.T
+        assert c2.bias is not None
+        weight = shares[0] @ (to_pixels @ c2.weight.reshape(4, -1)).view(4, width, -1)  # A and I after C2
+        weight = (to_pixels @ weight.view(4 * width, 4, width)).view(-1, 2, 2, width).permute(0, 3, 1, 2)  # D before
+        return [spatial, (weight, (to_pixels @ c2.bias.view(4, width) @ shares[0].T).flatten())]
+
+    def forward(self, f: Tensor) -> Tensor:
+        spatial, *frequency = self.kept or self.kernels()
+        t = F.conv2d(f, *spatial, padding=1)
+        for kernel in frequency:
+            patches = F.conv2d(evened(f), *kernel, stride=2).permute(0, 2, 3, 1).unflatten(3, (2, -1))
+            pixels = patches.transpose(2, 3).reshape(len(f), 2 * patches.shape[1], -1, f.shape[1])
+            t = t + cropped(pixels.permute(0, 3, 1, 2), f.shape[2:])
+        return t
+
+
+def twin(network: Network) -> Network:
+    """A copy that shares the network's parameters and buffers, so that its modules can be swapped or compiled."""
+    return copy.deepcopy(network, {id(tensor): tensor for tensor in chain(network.parameters(), network.buffers())})
+
+
+def with_fast_forms(network: Network, gradients: bool = True) -> Network:
+    """A twin of the network, in which each module that equals its faster form has it."""
+    fast = twin(network)
+    for module in fast.modules():
+        if type(module) is DenseSparseAttention:
+            _try_form(module, OneSoftmax, [(2, 2, 6, 4)] * 3 + [(2,)], gradients)
+        elif type(module) is SpatialFrequencyInteraction:
+            _try_form(module, FoldedInteraction, [(1, module.aggregate.weight.shape[0], 5, 6)], gradients)
+    return fast
+
+
+def folded(network: Network) -> Network:
+    """The faster forms for inference, with SFI's weights multiplied out once, on the device where they are now."""
+    fast = with_fast_forms(network, gradients=False)
+    for module in fast.modules():
+        if isinstance(module, FoldedInteraction):
+            with torch.no_grad():
+                module.kept = module.kernels()
+    return fast
+
+
+def _try_form(module: nn.Module, form: type[nn.Module], shapes: list[tuple[int, ...]], gradients: bool) -> None:
+    """The trial is on the CPU in float32, where neither autocast nor TF32 blurs it."""
+    generator, trial = torch.Generator().manual_seed(0), copy.deepcopy(module).to("cpu", torch.float32)
+    inputs = [torch.randn(shape, generator=generator).requires_grad_(gradients) for shape in shapes]
+
+    def outcome() -> list[Tensor]:
+        leaves = [*inputs, *trial.requires_grad_(gradients).parameters()]
+        with torch.set_grad_enabled(gradients), torch.autocast("cpu", enabled=False):
+            result = trial(*inputs)
+            return [result, *(torch.autograd.grad(result.sin().sum(), leaves) if gradients else ())]
+
+    try:
+        with torch.random.fork_rng(devices=[]):
+            written = outcome()
+        trial.__class__ = form
+        pairs = zip(written, outcome(), strict=True)
+        if all(a.shape == b.shape and (a - b).norm() <= 1e-4 * a.norm() for a, b in pairs):
+            module.__class__ = form
+    except (RuntimeError, AttributeError, TypeError, AssertionError):
+        return  # The form does not even fit the module's layers.
