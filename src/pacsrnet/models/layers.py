@@ -9,9 +9,17 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 
-def linear(inputs: int, outputs: int) -> nn.Conv2d:
+class PixelLinear(nn.Conv2d):
     """A per-pixel linear layer. On CPUs, oneDNN's 1x1 convolution is about twice as fast as `nn.Linear`."""
-    return nn.Conv2d(inputs, outputs, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # On one thread, torch gives oneDNN a 1x1 kernel only if it is dilated, which changes nothing else about it.
+        dilated = features.is_cpu and features.numel() > 2**15 and not torch.compiler.is_compiling()
+        return nn.functional.conv2d(features, self.weight, self.bias, dilation=2 if dilated else 1)
+
+
+def linear(inputs: int, outputs: int) -> nn.Conv2d:
+    return PixelLinear(inputs, outputs, 1)
 
 
 def stem(inputs: int, outputs: int, stride: int) -> nn.Conv2d:
