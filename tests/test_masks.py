@@ -87,7 +87,7 @@ def test_a_photo_on_white_is_not_taken_for_its_own_mask():
         assert np.array_equal(binarise(mask, photo, shadow=True), SHADOW)
 
 
-@pytest.mark.parametrize("shadow", [~box(30, 30, 60, 60, 90, 120), box(0, 0, 70, 90, 90, 120)])
+@pytest.mark.parametrize("shadow", [~box(60, 0, 120, 70, 90, 120), box(0, 0, 70, 90, 90, 120)])
 def test_the_photo_tells_a_huge_shadow_from_a_white_background(shadow):
     photo = shaded(ground(1, 90, 120), shadow)
     assert np.array_equal(binarise(shadow * np.uint8(255), photo, shadow=True), shadow)

@@ -26,6 +26,11 @@ def identity(path: Path) -> object:
     return (target.stat().st_dev, target.stat().st_ino) if target.exists() else str(target).casefold()
 
 
+def check_unused(path: Path, option: str) -> None:
+    if real(path).exists():
+        raise InputError(f"{path} already exists. Name another file, or replace it with {option}.")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds, and is deleted if not.

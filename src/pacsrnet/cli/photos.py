@@ -5,9 +5,11 @@ import importlib.util
 import logging
 from pathlib import Path
 
+import pacsrnet
 from pacsrnet.allocator import keep_freed_memory
 from pacsrnet.cli.arguments import Commands, add_weights, at_least, command
 from pacsrnet.errors import InputError
+from pacsrnet.files import check_unused
 
 
 def _numbers(text: str) -> list[tuple[float, float]]:
@@ -35,12 +37,12 @@ class _Prompt(argparse.Action):
 
 def register(commands: Commands) -> None:
     parser = command(commands, "remove", remove)
-    parser.add_argument("image", type=Path, metavar="IMAGE|DIR", help="JPEG, PNG, WebP, TIFF or HEIC")
+    parser.add_argument("image", type=Path, metavar="IMAGE|DIR", help="a photo, or a folder with its subfolders")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="a file, or for DIR a folder")
     prompts = parser.add_argument_group(
         "prompts",
-        "Points are pixels from the top left, as a viewer shows the picture. The first four can be repeated and "
-        "mixed. With a folder of pictures, MASK may be a folder of masks with the same names.",
+        "Points are pixels from the top left, as a viewer shows the picture. Prompts can be repeated and mixed, "
+        "and apply in order. With a folder of pictures, MASK may be a folder of masks with the same names.",
     )
     for flag, kind, metavar, text in (
         ("--dot", "Dot", "X,Y", "a point on the subject"),
@@ -49,6 +51,7 @@ def register(commands: Commands) -> None:
         ("--shadow-dot", "ShadowDot", "X,Y", "a point on the shadow itself"),
         ("--shadow-mask", "ShadowMask", "MASK", "a picture that is white on the shadow"),
         ("--all", "AllShadows", None, "every cast shadow"),
+        ("--keep", "Keep", "MASK", "a picture that is white where the photo's own pixels come back"),
     ):
         nargs = None if metavar else 0
         prompts.add_argument(
@@ -57,20 +60,41 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--strength", type=float, default=1.0, help="from 0 to 1; below 1 softens the shadow (default: 1)"
     )
-    parser.add_argument("--save-mask", type=Path, metavar="FILE|DIR", help="also write the shadow's mask")
-    add_weights(parser)
+    for flag, text in (
+        ("--save-mask", "the shadow's mask"),
+        ("--save-subject", "the mask of the subjects selected"),
+        ("--save-both", "one mask of subjects and shadows, for an inpainting tool"),
+    ):
+        parser.add_argument(flag, type=Path, metavar="FILE|DIR", help=f"also write {text}")
+    parser.add_argument("--overwrite", action="store_true", help="replace outputs that exist, but never an input")
+    parser.add_argument(
+        "--quality", type=int, metavar="Q", help="from 1 to 100, for JPEG (default: 95), AVIF (90) and WebP (lossless)"
+    )
+    _add_remover(parser)
 
     parser = command(commands, "demo", demo)
     parser.add_argument("--port", type=at_least(1), help="default: the first free one from 7860")
     parser.add_argument("--no-browser", dest="browser", action="store_false", help="do not open the page")
-    add_weights(parser)
+    _add_remover(parser)
 
     parser = command(commands, "export", export)
     parser.add_argument("-o", "--output", type=Path, default=Path("pacsrnet.onnx"), metavar="FILE")
     parser.add_argument(
         "--size", type=at_least(16), nargs="+", metavar="N", help="SIDE, or WIDTH HEIGHT (default: the working size)"
     )
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     add_weights(parser, segmenter=False)
+
+
+def _add_remover(parser: argparse.ArgumentParser) -> None:
+    add_weights(parser)
+    parser.add_argument("--device", metavar="D", help="cpu, cuda, cuda:1, mps... (default: CUDA if it works, else cpu)")
+
+
+def _remover(args: argparse.Namespace) -> "pacsrnet.ShadowRemover":
+    return pacsrnet.ShadowRemover.from_pretrained(
+        args.weights, segmenter=args.segmenter, device=args.device, trust=args.trust
+    )
 
 
 def _need(extra: str, *modules: str) -> None:
@@ -80,23 +104,21 @@ def _need(extra: str, *modules: str) -> None:
 
 def remove(args: argparse.Namespace) -> None:
     """Remove a shadow from a photo, or from each photo in a folder."""
-    import pacsrnet
     from pacsrnet.inference.batch import plan, run
 
     prompts = [getattr(pacsrnet, kind)(*arguments) for kind, arguments in args.prompts]
-    jobs = plan(args.image, args.output, prompts, args.save_mask)
-    remover = pacsrnet.ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter)
-    run(remover, jobs, args.strength, keep_going=args.image.is_dir())
+    outputs = {"picture": args.output, "mask": args.save_mask, "subject": args.save_subject, "both": args.save_both}
+    batch = plan(args.image, prompts, {what: path for what, path in outputs.items() if path}, args.overwrite)
+    run(_remover(args), batch, args.strength, args.quality)
 
 
 def demo(args: argparse.Namespace) -> None:
     """Serve a web page on 127.0.0.1 for clicking shadows away."""
     _need("demo", "gradio")
     from pacsrnet.demo.page import serve
-    from pacsrnet.inference.remover import ShadowRemover
 
     keep_freed_memory()
-    serve(lambda: ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter), args.port, args.browser)
+    serve(lambda: _remover(args), args.port, args.browser)
 
 
 def export(args: argparse.Namespace) -> None:
@@ -107,7 +129,9 @@ def export(args: argparse.Namespace) -> None:
 
     if args.output.suffix != ".onnx" or len(args.size or ()) > 2:
         raise InputError("The output must end in .onnx, and --size takes SIDE, or WIDTH HEIGHT.")
-    weights = load_weights(args.weights)
+    if not args.overwrite:
+        check_unused(args.output, "--overwrite")
+    weights = load_weights(args.weights, args.trust)
     size = args.size or [weights.usage.size]
     difference = export_onnx(weights, args.output, width=size[0], height=size[-1])
     logging.getLogger(__name__).info("Wrote %s. onnxruntime is within %.1e of torch.", args.output, difference)

@@ -18,7 +18,7 @@ from PIL import Image
 
 from pacsrnet.demo.editor import Editor
 from pacsrnet.errors import InputError
-from pacsrnet.inference.photo import READS
+from pacsrnet.inference.decoding import READS
 from pacsrnet.inference.remover import ShadowRemover
 from pacsrnet.prompts.kinds import AllShadows, ShadowDot
 
@@ -107,7 +107,7 @@ def build_page(remover: ShadowRemover, downloads: Path) -> gr.Blocks:
             if editor is None or (result := editor.result) is None:
                 return gr.skip()
             path = downloads / str(id(editor)) / editor.download_name
-            result.save(path)
+            result.photo.write(result.image, path, overwrite=True)
             return gr.update(value=str(path), interactive=True) if result is editor.result else gr.skip()
 
         actions: list[tuple[Any, Callable[..., Any], list[Any]]] = [

@@ -2,112 +2,152 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tqdm import tqdm
 
 from pacsrnet.errors import InputError, listed
-from pacsrnet.files import files_in
-from pacsrnet.inference.checks import check_kinds
-from pacsrnet.inference.photo import READS, WRITES, check_output
-from pacsrnet.inference.remover import ShadowRemover, check_strength
+from pacsrnet.files import check_unused, entries, files_in, identity, real
+from pacsrnet.inference.checks import check_kinds, check_strength
+from pacsrnet.inference.decoding import READS
+from pacsrnet.inference.photo import WRITES, check_output, check_quality, result_suffix
+from pacsrnet.inference.remover import ShadowRemover
+from pacsrnet.inference.result import Result
 from pacsrnet.inference.segmenter import DownloadError
-from pacsrnet.prompts.kinds import Prompt, ShadowMask, SubjectMask
+from pacsrnet.prompts.base import MaskPrompt, Prompt
 
 log = logging.getLogger(__name__)
+
+_MASKS = {"mask": Result.save_mask, "subject": Result.save_subject, "both": Result.save_both}
 
 
 @dataclass(frozen=True)
 class Job:
     photo: Path
+    outputs: Mapping[str, Path]
+    """Where the "picture" goes, and any of the "mask", the "subject" and "both"."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    source: Path
     prompts: Sequence[Prompt]
-    output: Path
-    mask_output: Path | None
+    jobs: Sequence[Job]
+
+
+def plan(source: Path, prompts: Sequence[Prompt], outputs: Mapping[str, Path], overwrite: bool) -> Batch:
+    """The work for a photo or a tree of them. `outputs` is as in `Job`, but may name folders."""
+    if not source.exists():
+        raise InputError(f"{source} does not exist.")
+    masks = [path for path in map(_mask_path, prompts) if path]
+    photos = _photos(source, [*masks, *outputs.values()]) if source.is_dir() else [source]
+    places = {what: _places(source, photos, path, what) for what, path in outputs.items()}
+
+    mask_files = [file for path in masks for file in (_tree(path) if path.is_dir() else [path])]
+    inputs, everything = set(map(identity, photos + mask_files)), [path for each in places.values() for path in each]
+    uses = Counter(map(identity, everything))
+    for path in everything:
+        if identity(path) in inputs:
+            raise InputError(f"{path} is an input, and inputs are never overwritten. Write somewhere else.")
+        if uses[identity(path)] > 1:
+            raise InputError(f"Two results would be written to {path}. Rename an input, or name another output.")
+
+    existing = {} if overwrite else dict.fromkeys(path for path in everything if real(path).exists())
+    if existing and not source.is_dir():
+        check_unused(next(iter(existing)), "--overwrite")
+    if existing:
+        log.warning("Skipping what already exists (--overwrite replaces it):%s", _all(existing))
+    jobs = [
+        Job(photo, {what: paths[index] for what, paths in places.items() if paths[index] not in existing})
+        for index, photo in enumerate(photos)
+    ]
+    return Batch(source, prompts, [job for job in jobs if job.outputs])
+
+
+def run(remover: ShadowRemover, batch: Batch, strength: float, quality: int | None) -> None:
+    """In a folder, a bad file does not stop the others, and the error at the end names each."""
+    check_kinds([prompt.kind for prompt in batch.prompts], remover.weights.usage)
+    check_strength(strength)
+    check_quality(quality)
+    many, failures = batch.source.is_dir(), []
+    for job in tqdm(batch.jobs, desc="Removing", unit="photo", disable=not many):
+        try:
+            subfolder = job.photo.parent.relative_to(batch.source) if many else Path()
+            prompts = [_for_photo(prompt, job.photo, subfolder) for prompt in batch.prompts]
+            _save(remover.predict(job.photo, prompts, strength), job, quality)
+        except InputError as error:
+            if not many or isinstance(error, DownloadError):
+                raise
+            failures.append(str(error) if str(error).startswith(str(job.photo)) else f"{job.photo}: {error}")
+    if failures:
+        raise InputError(f"{len(failures)} of {len(batch.jobs)} pictures failed:{_all(failures)}")
+    written = [str(path) for job in batch.jobs for path in job.outputs.values()]
+    log.info("Wrote %s", f"{len(written)} file{'s' * (len(written) != 1)}." if many else ", ".join(written))
+
+
+def _save(result: Result, job: Job, quality: int | None) -> None:
+    for what, path in job.outputs.items():
+        if what == "picture":
+            result.save(path, overwrite=True, quality=quality)
+        else:
+            _MASKS[what](result, path, overwrite=True)
+    for notice in result.notices:
+        log.warning("%s: %s", job.photo, notice)
+    if not result.found:
+        log.warning("No shadow found in %s, so the result shows it unchanged.", job.photo)
+
+
+def _all(items: Collection[object]) -> str:
+    return listed([str(item) for item in items], most=len(items))
 
 
 def _mask_path(prompt: Prompt) -> Path | None:
-    return prompt.mask if isinstance(prompt, SubjectMask | ShadowMask) and isinstance(prompt.mask, Path) else None
+    return prompt.mask if isinstance(prompt, MaskPrompt) and isinstance(prompt.mask, Path) else None
 
 
-def _identity(path: Path) -> object:
-    """Equal for two paths to one file, through links too, and whatever the file system does about case."""
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else str(path.resolve()).casefold()
+def _tree(folder: Path, without: Collection[object] = ()) -> Iterator[Path]:
+    """The files at any depth. A link back to a folder above is not followed."""
+    without = {*without, identity(folder)}
+    for path in entries(folder):
+        if identity(path) not in without:
+            yield from _tree(path, without) if path.is_dir() else [path]
 
 
-def _names(photos: Sequence[Path], suffixes: Sequence[str]) -> list[str]:
-    """Each photo's name with its new suffix. Where two would meet, the old suffix stays in front of the new."""
-    plain = [photo.stem + suffix for photo, suffix in zip(photos, suffixes, strict=True)]
-    uses = Counter(name.casefold() for name in plain)
+def _photos(folder: Path, others: Sequence[Path]) -> list[Path]:
+    """A folder's pictures, without the masks and outputs that lie inside it."""
+    files = list(_tree(folder, {identity(path) for path in others}))
+    if left_out := [path for path in files if path.suffix.lower() not in READS]:
+        log.warning("Leaving out what is not a picture that pacsrnet reads:%s", _all(left_out))
+    if len(left_out) == len(files):
+        raise InputError(f"{folder} holds no pictures ({', '.join(READS)}).")
+    return [path for path in files if path.suffix.lower() in READS]
+
+
+def _places(source: Path, photos: Sequence[Path], output: Path, what: str) -> list[Path]:
+    """Each photo's path under `output`. Where two would meet, the old suffix stays in front of the new."""
+    if not real(output).is_dir():
+        if not source.is_dir():
+            check_output(output)
+            return [output]
+        if real(output).exists() or output.suffix.lower() in WRITES:
+            raise InputError(f"{source} is a folder, so {output} must be a folder too.")
+    names = [photo.relative_to(source if source.is_dir() else source.parent) for photo in photos]
+    plain = [name.with_suffix(result_suffix(name) if what == "picture" else ".png") for name in names]
+    uses = Counter(str(name).casefold() for name in plain)
     return [
-        name if uses[name.casefold()] == 1 or name == photo.name else photo.name + suffix
-        for photo, suffix, name in zip(photos, suffixes, plain, strict=True)
+        output / (new if uses[str(new).casefold()] == 1 or new == old else f"{old}{new.suffix}")
+        for old, new in zip(names, plain, strict=True)
     ]
 
 
-def plan(source: Path, output: Path, prompts: Sequence[Prompt], mask_output: Path | None) -> list[Job]:
-    if not source.exists():
-        raise InputError(f"{source} does not exist.")
-    many = source.is_dir()
-    photos = files_in(source, READS) if many else [source]
-    if not photos:
-        raise InputError(f"{source} holds no pictures ({', '.join(READS)}).")
-
-    def places(path: Path, suffixes: Sequence[str]) -> list[Path]:
-        if not many and not path.is_dir():
-            check_output(path)
-            return [path]
-        if not path.is_dir() and (path.exists() or path.suffix.lower() in WRITES):
-            raise InputError(f"{source} is a folder, so {path} must be a folder too.")
-        return [path / name for name in _names(photos, suffixes)]
-
-    outputs = places(output, [photo.suffix if photo.suffix.lower() in WRITES else ".jpg" for photo in photos])
-    masks = places(mask_output, [".png"] * len(photos)) if mask_output else []
-    given = [path for path in map(_mask_path, prompts) if path]
-    inputs = {
-        _identity(file) for path in (source, *given) for file in (files_in(path, READS) if path.is_dir() else [path])
-    }
-    uses = Counter(map(_identity, outputs + masks))
-    for path in outputs + masks:
-        if _identity(path) in inputs:
-            raise InputError(f"{path} is an input, and inputs are never overwritten. Write somewhere else.")
-        if uses[_identity(path)] > 1:
-            raise InputError(f"Two results would be written to {path}. Rename an input, or name another output.")
-    return [Job(photo, prompts, outputs[i], masks[i] if masks else None) for i, photo in enumerate(photos)]
-
-
-def _for_photo(prompt: Prompt, photo: Path) -> Prompt:
-    """A prompt whose mask is a folder takes the mask with the photo's name."""
-    if not isinstance(prompt, SubjectMask | ShadowMask) or not (folder := _mask_path(prompt)) or not folder.is_dir():
+def _for_photo(prompt: Prompt, photo: Path, subfolder: Path) -> Prompt:
+    """A prompt whose mask is a folder takes the mask with the photo's name, from the same place in the tree."""
+    if not isinstance(prompt, MaskPrompt) or not (root := _mask_path(prompt)) or not root.is_dir():
         return prompt
-    masks = files_in(folder, READS)
+    masks = files_in(folder, READS) if (folder := root / subfolder).is_dir() else []
     matches = [path for path in masks if path.stem == photo.name] or [path for path in masks if path.stem == photo.stem]
     if len(matches) != 1:
         raise InputError(f"{folder} must hold one mask named {photo.stem}, but holds {len(matches)}.")
     return replace(prompt, mask=matches[0])
-
-
-def run(remover: ShadowRemover, jobs: Sequence[Job], strength: float, keep_going: bool) -> None:
-    """With `keep_going`, a bad file does not stop the others, and the error at the end names each."""
-    check_kinds([prompt.kind for prompt in jobs[0].prompts], remover.weights.usage)
-    check_strength(strength)
-    failures = []
-    for job in tqdm(jobs, desc="Removing", unit="photo", disable=not keep_going):
-        try:
-            result = remover.predict(job.photo, [_for_photo(prompt, job.photo) for prompt in job.prompts], strength)
-            result.save(job.output)
-            if job.mask_output:
-                result.save_mask(job.mask_output)
-        except InputError as error:
-            if not keep_going or isinstance(error, DownloadError):
-                raise
-            failures.append(f"{job.photo.name}: {error}")
-            continue
-        if not result.found:
-            log.warning("No shadow found in %s, so %s shows it unchanged.", job.photo, job.output)
-        elif result.missed:
-            log.warning("No shadow found in %s for %s.", job.photo, ", ".join(map(str, result.missed)))
-    if failures:
-        raise InputError(f"{len(failures)} of {len(jobs)} pictures failed:{listed(failures, most=len(failures))}")
-    log.info("Wrote %s", f"{len(jobs)} pictures to {jobs[0].output.parent}" if keep_going else jobs[0].output)

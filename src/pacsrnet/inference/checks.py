@@ -2,14 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from pacsrnet.errors import InputError
-from pacsrnet.inference.photo import read_bands
 from pacsrnet.models.weights import Usage
-from pacsrnet.prompts.base import MaskSource, Prompt
+from pacsrnet.prompts.base import Prompt
 from pacsrnet.prompts.kinds import KINDS
-from pacsrnet.prompts.masks import binarise
 
 
 def check_kinds(kinds: Sequence[str], usage: Usage) -> None:
@@ -34,7 +30,3 @@ def as_prompts(given: Prompt | Sequence[Prompt]) -> list[Prompt]:
     if not all(isinstance(each, Prompt) for each in prompts):
         raise InputError(f"A prompt is one of: {', '.join(each.__name__ for each in KINDS.values())}.")
     return prompts
-
-
-def read_mask(source: MaskSource) -> np.ndarray:
-    return binarise(read_bands(source)[0])

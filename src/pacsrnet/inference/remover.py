@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from pacsrnet.inference import lift
-from pacsrnet.inference.checks import as_prompts, check_kinds, check_strength, read_mask
+from pacsrnet.inference.checks import as_prompts, check_kinds, check_strength
+from pacsrnet.inference.decoding import PhotoSource
 from pacsrnet.inference.edits import Patch, Restore, Selection, place_of, soften
 from pacsrnet.inference.passes import Passes
-from pacsrnet.inference.photo import Photo, PhotoSource
+from pacsrnet.inference.photo import Photo, files_behind
 from pacsrnet.inference.result import Result
 from pacsrnet.inference.segmenter import NAME, Segmenter
 from pacsrnet.models.sfi import kept_kernels
@@ -66,7 +67,7 @@ class ShadowRemover:
         """Remove the prompted shadows.
 
         Args:
-            image: A picture file, a PIL image, or an HxWx3 RGB array of uint8, uint16 or floats in [0, 1].
+            image: A path, bytes, a file, a PIL image, or an HxWx3 RGB array of uint8, uint16 or floats in [0, 1].
             prompt: One prompt, or a list of any kinds, which apply in order.
                 Points are (x, y) in the picture as a viewer shows it.
             strength: From 0 to 1. Below 1, the shadow is softened instead.
@@ -104,7 +105,7 @@ class Session:
         height, width = original.shape[:2]
         check_kinds([each.kind for each in prompts], self.remover.weights.usage)
         check_strength(strength)
-        ready = [each.checked(height, width, read_mask) for each in prompts]
+        ready = [each.checked(height, width, self.photo.read_mask) for each in prompts]
 
         # One after another, each prompt sees the picture without the earlier shadows, so overlaps go too.
         pixels, mask, subject = original.copy(), np.zeros((height, width), np.float32), np.zeros((height, width), bool)
@@ -127,7 +128,8 @@ class Session:
             found |= isinstance(step.edit, Patch)
         if strength < 1:
             soften(pixels, original, place_of(mask > 0), strength)
-        return Result(pixels, mask, subject, tuple(missed), found, tuple(notices), self.photo)
+        inputs = files_behind(getattr(each, "mask", None) for each in prompts)
+        return Result(pixels, mask, subject, tuple(missed), found, tuple(notices), self.photo, inputs)
 
     def _groups(self, prompts: Sequence[Prompt]) -> list[list[int]]:
         """The prompts of each pass. Weights that learned to take several subjects at once get neighbours together."""

@@ -25,19 +25,36 @@ class Result:
     notices: tuple[str, ...]
     """Sentences for the user, in the prompts' order: each that found nothing, or fell back from the segmenter."""
     photo: Photo = field(repr=False)
+    inputs: tuple[Path, ...] = field(default=(), repr=False)
+    """The prompts' mask files. Like the photo's own file, they are never overwritten."""
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write JPEG, PNG, WebP or TIFF, keeping the input's depth, alpha, colour profile and EXIF where it can."""
-        self.photo.write(self.image, Path(path))
+    @property
+    def subject_and_shadow(self) -> np.ndarray:
+        """HxW booleans: what an inpainting tool needs to erase both."""
+        return self.subject | (self.mask > 0)
 
-    def save_mask(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False, quality: int | None = None) -> None:
+        """Write the picture, keeping the input's depth, alpha, colour profile and EXIF where the format can.
+
+        Args:
+            path: Its suffix picks JPEG, PNG, WebP, TIFF or AVIF.
+            overwrite: Whether to replace a file that exists. An input never is.
+            quality: From 1 to 100, for JPEG, WebP and AVIF.
+        """
+        self.photo.write(self.image, Path(path), overwrite, quality, self.inputs)
+
+    def save_mask(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the removed shadow, white on black."""
-        self._save_levels(self.mask, Path(path))
+        self._save_mask(self.mask, Path(path), overwrite)
 
-    def save_subject(self, path: str | os.PathLike[str]) -> None:
+    def save_subject(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the selected subjects, white on black."""
-        self._save_levels(self.subject, Path(path))
+        self._save_mask(self.subject, Path(path), overwrite)
 
-    def _save_levels(self, mask: np.ndarray, path: Path) -> None:
-        levels = np.repeat((mask * np.float32(255)).round().astype(np.uint8)[..., None], 3, axis=2)
-        Photo(levels, None, True, None, self.photo.path).write(levels, path)
+    def save_both(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write `subject_and_shadow`, white on black."""
+        self._save_mask(self.subject_and_shadow, Path(path), overwrite)
+
+    def _save_mask(self, mask: np.ndarray, path: Path, overwrite: bool) -> None:
+        picture = Photo.of_mask(mask, self.photo.path)
+        picture.write(picture.pixels, path, overwrite, inputs=self.inputs)

@@ -3,17 +3,19 @@
 import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import BinaryIO, ClassVar, Literal, Self
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from pacsrnet.errors import InputError
 from pacsrnet.prompts.geometry import deepest_point, depth_inside
 from pacsrnet.prompts.view import View
 
-MaskSource = np.ndarray | str | os.PathLike[str]
-MaskReader = Callable[[MaskSource], np.ndarray]
+MaskSource = np.ndarray | str | os.PathLike[str] | bytes | BinaryIO | Image.Image
+MaskReader = Callable[[MaskSource, bool], np.ndarray]
+"""Gives a mask as booleans of the picture's size. The second argument says whether it marks a shadow."""
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)
 
@@ -110,13 +112,7 @@ class MaskPrompt(Prompt):
         return cls(mask)
 
     def checked(self, height: int, width: int, read_mask: MaskReader) -> Self:
-        name = f"The mask {self.mask}" if isinstance(self.mask, str | os.PathLike) else "The mask"
-        inside = read_mask(self.mask)
-        if inside.shape != (height, width):
-            raise InputError(f"{name} is {inside.shape[1]}x{inside.shape[0]}, but the picture is {width}x{height}.")
-        if not inside.any():
-            raise InputError(f"{name} is empty. It must be white where it marks something, and black elsewhere.")
-        return replace(self, mask=np.ascontiguousarray(inside))
+        return replace(self, mask=read_mask(self.mask, self.on == "shadow"))
 
     def moved(self, view: View) -> Self:
         cover = view.mask(np.asarray(self.mask))
