@@ -1,0 +1,191 @@
+"""BMNet (Zhu et al., CVPR 2022): one invertible network removes a shadow forwards, and casts it backwards."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pacsrnet.models.layers import PixelLinear, linear
+
+HALF = 8
+"""The invertible features are two halves of this many channels."""
+
+
+class BMNet(nn.Module):
+    """`frozen_colours` keeps the colour network as it is, which released weights need: see `docs/baselines.md`."""
+
+    size_multiple = 4
+
+    def __init__(self, couplings: int = 4, frozen_colours: bool = False) -> None:
+        super().__init__()
+        self.frozen_colours = frozen_colours
+        self.colours = ColourNetwork().requires_grad_(not frozen_colours)
+        self.guides = nn.ModuleList(
+            nn.Sequential(_conv(4, HALF), nn.LeakyReLU(0.2), HalfNormBlock(HALF, HALF), _conv(HALF, HALF), nn.Sigmoid())
+            for _ in range(couplings)
+        )
+        self.couplings = nn.ModuleList(Coupling() for _ in range(couplings))
+        self.stem, self.head = linear(3, 2 * HALF), linear(2 * HALF, 3)
+        self.reverse_stem, self.reverse_head = linear(3, 2 * HALF), linear(2 * HALF, 3)
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Conv2d):  # Small couplings start near the identity. Others can multiply by 1e8.
+                nn.init.xavier_normal_(layer.weight, gain=0.1 if ".scales." in name else 1)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+
+    def guidance(self, colours: Tensor, mask: Tensor) -> list[Tensor]:
+        """What each coupling is told of the colours and the mask. Both directions get the same."""
+        condition = _channels_last(torch.cat([colours, mask], dim=1))
+        return [guide(condition) for guide in self.guides]
+
+    def remove(self, image: Tensor, guides: list[Tensor]) -> Tensor:
+        halves = self.stem(_channels_last(image)).chunk(2, dim=1)
+        for coupling, guide in zip(self.couplings, guides, strict=True):
+            halves = coupling(*halves, guide)
+        return self.head(torch.cat(halves, dim=1)).float()
+
+    def cast(self, lit: Tensor, guides: list[Tensor]) -> Tensor:
+        halves = self.reverse_stem(_channels_last(lit)).chunk(2, dim=1)
+        for coupling, guide in zip(reversed(self.couplings), reversed(guides), strict=True):
+            halves = coupling(*halves, guide, reverse=True)
+        return self.reverse_head(torch.cat(halves, dim=1)).float()
+
+    def forward(self, image: Tensor, mask: Tensor) -> Tensor:
+        return self.remove(image, self.guidance(self.colours(image, mask), mask))
+
+    def objective(self, image: Tensor, mask: Tensor, target: Tensor) -> dict[str, Tensor]:
+        """The colour network learns from its own term alone, as in the first of the release's two stages."""
+        from kornia.color import rgb_to_lab  # Slow to import.
+
+        colours = self.colours(image, mask)
+        guides = self.guidance(colours.detach(), mask)
+        result = self.remove(image, guides)
+        with torch.autocast(image.device.type, enabled=False):
+            lab_error = (rgb_to_lab(result.abs()) - rgb_to_lab(target)).abs().mean(dim=(0, 2, 3))
+        terms = {
+            "l1": F.l1_loss(result, target),
+            "lab": 0.4 * (lab_error[0] / 100 + lab_error[1:].sum() / 110) / 3,
+            "reverse": 0.1 * F.l1_loss(self.cast(target, guides), image),
+        }
+        return terms if self.frozen_colours else terms | {"colours": F.l1_loss(colours.float(), colour_map(target))}
+
+
+def colour_map(image: Tensor) -> Tensor:
+    """Each pixel over its own brightness, which a shadow changes little."""
+    return image / (image.mean(dim=1, keepdim=True) + 1e-8)
+
+
+def _channels_last(maps: Tensor) -> Tensor:
+    return maps.contiguous(memory_format=torch.channels_last)
+
+
+def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+
+def _resized(maps: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(maps, like.shape[2:], mode="bilinear")
+
+
+class HalfNormBlock(nn.Module):
+    """A residual block that normalises half of its channels over the picture."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.first, self.second, self.skip = _conv(inputs, outputs), _conv(outputs, outputs), linear(inputs, outputs)
+        self.norm = nn.InstanceNorm2d(outputs // 2, affine=True)
+
+    def forward(self, features: Tensor) -> Tensor:
+        normalised, plain = self.first(features).chunk(2, dim=1)
+        hidden = F.leaky_relu(torch.cat([_channels_last(self.norm(normalised)), plain], dim=1), 0.1)
+        return F.leaky_relu(self.second(hidden), 0.1) + self.skip(features)
+
+
+class DenseBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, pointwise: bool = False) -> None:
+        super().__init__()
+        self.first, self.second = HalfNormBlock(inputs, 16), HalfNormBlock(16, 16)
+        self.fuse = PixelLinear(inputs + 32, outputs, 1, bias=False) if pointwise else _conv(inputs + 32, outputs)
+
+    def forward(self, features: Tensor) -> Tensor:
+        first = F.leaky_relu(self.first(features), 0.2)
+        second = F.leaky_relu(self.second(first), 0.2)
+        return F.leaky_relu(self.fuse(torch.cat([features, first, second], dim=1)), 0.2)
+
+
+class ChannelContext(nn.Module):
+    """Adds one gated value for the whole picture to each channel."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(_conv(width, width), nn.ReLU(), _conv(width, width), nn.AdaptiveAvgPool2d(1))
+        self.gate = nn.Sequential(linear(width, width // 4), nn.ReLU(), linear(width // 4, width), nn.Sigmoid())
+
+    def forward(self, features: Tensor) -> Tensor:
+        context = self.body(features)
+        return features + context * self.gate(context)
+
+
+class ColourNetwork(nn.Module):
+    """A small U-Net that predicts the colour map of the picture without its shadow."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = nn.ModuleList([nn.Sequential(_conv(8, 8), DenseBlock(8, 8))])
+        self.encoder.extend(nn.Sequential(nn.Conv2d(n // 2, n, 2, 2), DenseBlock(n, n)) for n in (16, 32))
+        self.context = nn.Sequential(nn.AdaptiveAvgPool2d(1), linear(32, 32), nn.LeakyReLU(0.2), linear(32, 32))
+        self.middle = DenseBlock(64, 32)
+        self.decoder = nn.ModuleList(
+            nn.Sequential(linear(3 * n, n), ChannelContext(n), _conv(n, n), DenseBlock(n, n)) for n in (16, 8)
+        )
+        self.head = _conv(8, 3)
+
+    def forward(self, image: Tensor, mask: Tensor) -> Tensor:
+        features, skips = _channels_last(torch.cat([colour_map(image), image, mask, mask], dim=1)), []
+        for stage in self.encoder:
+            features = stage(features)
+            skips.append(features)
+        features = self.middle(torch.cat([_channels_last(self.context(features).expand_as(features)), features], dim=1))
+        for stage, skip in zip(self.decoder, skips[1::-1], strict=True):
+            features = stage(torch.cat([skip, _resized(features, skip)], dim=1))
+        return self.head(features)
+
+
+class Affine(nn.Module):
+    """From one half and the guide, at three scales: the factor and the offset for the other half."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.factor, self.offset = _conv(HALF, HALF), _conv(HALF, HALF)
+        self.down = nn.ModuleList(nn.Conv2d(HALF, HALF, 2, 2) for _ in range(2))
+        self.scales = nn.ModuleList(DenseBlock(2 * HALF, 2 * HALF, pointwise=True) for _ in range(3))
+        self.fuse = linear(6 * HALF, 2 * HALF)
+
+    def forward(self, half: Tensor, guide: Tensor) -> tuple[Tensor, Tensor]:
+        factor, offset, pyramid = self.factor(guide), self.offset(guide), [half]
+        for down in self.down:
+            pyramid.append(down(pyramid[-1]))
+        outputs = [
+            _resized(block(torch.cat([level, _resized(factor, level) * level + _resized(offset, level)], dim=1)), half)
+            for block, level in zip(self.scales, pyramid, strict=True)
+        ]
+        log_factor, offset = self.fuse(torch.cat(outputs, dim=1)).float().chunk(2, dim=1)
+        return torch.exp(5 * 0.636 * torch.atan(log_factor / 5)), offset  # A soft limit of about e to the ±5.
+
+
+class Coupling(nn.Module):
+    """Each half scales and shifts the other, which can be undone exactly."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.from_first, self.from_second = Affine(), Affine()
+
+    def forward(self, first: Tensor, second: Tensor, guide: Tensor, reverse: bool = False) -> tuple[Tensor, Tensor]:
+        if reverse:
+            factor, offset = self.from_first(first, guide)
+            second = (second - offset) / factor
+            factor, offset = self.from_second(second, guide)
+            return (first - offset) / factor, second
+        factor, offset = self.from_second(second, guide)
+        first = factor * first + offset
+        factor, offset = self.from_first(first, guide)
+        return first, factor * second + offset
