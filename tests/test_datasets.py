@@ -14,7 +14,7 @@ from pacsrnet.data import pcsrd
 from pacsrnet.data.decode import read_mask, read_picture
 from pacsrnet.data.folder import open_folder
 from pacsrnet.data.splits import fill_splits, group_photos
-from pacsrnet.prompts.draw import deepest_point
+from pacsrnet.prompts.geometry import deepest_point
 
 
 def with_lists(root):

@@ -24,6 +24,13 @@ def register(commands: Commands) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("out", type=Path, metavar="OUT")
     parser.add_argument("--split", choices=("train", "val", "test"), help="default: each")
+    parser.add_argument(
+        "--for",
+        dest="reader",
+        type=str.lower,
+        choices=("bmnet", "homoformer", "inpaint4shadow", "shadowdiffusion", "shadowformer"),
+        help="name the folders, and write the lists, as this method's released code needs them",
+    )
 
     parser = command(actions, "scenes", scenes)
     parser.add_argument("out", type=Path, metavar="OUT")
@@ -53,15 +60,23 @@ def build(args: argparse.Namespace) -> None:
 def check(args: argparse.Namespace) -> None:
     """Report a dataset's layout, counts, broken files and leaks between splits."""
     from pacsrnet.data.folder import Folder
+    from pacsrnet.data.unused import NOT_USED
 
     folder = Folder(args.folder)
     print(f"Layout: {folder.kind}, in {folder.root}")
     print(f"Pairs: {len(folder.pairs)} ({folder.counts()}), of {len(set(folder.groups))} different photos or scenes")
-    print(f"Fingerprint: {folder.fingerprint}", *folder.notes, sep="\n")
+    print(f"Fingerprint: {folder.fingerprint}", *(n for n in folder.notes if not n.startswith(NOT_USED)), sep="\n")
+    if folder.unused:
+        print(f"Not used:{listed(folder.unused, len(folder.unused))}")
     print("\n".join(text + listed(names, 5) for text, names in folder.leaks().items()) or "No leaks between splits.")
     if folder.problems:
         print(f"Faults:{listed(folder.problems, len(folder.problems))}")
         raise InputError(f"{args.folder} has {len(folder.problems)} fault(s), listed above.")
+    if inverted := sum(pair.inverted for pair in folder.pairs):
+        raise InputError(
+            f"{args.folder} has {inverted} inverted shadow mask(s). pacsrnet reads them the right way round, but other "
+            "code will not. Save shadows in white on black, as `pacsrnet data export` does."
+        )
     print("No broken or unpaired files.")
 
 
@@ -69,12 +84,14 @@ def export(args: argparse.Namespace) -> None:
     """Write a dataset in the ISTD layout, which the baselines read."""
     from pacsrnet.data.export import export_istd
     from pacsrnet.data.folder import open_folder
-    from pacsrnet.data.layouts import SPLITS
+    from pacsrnet.data.split_names import SPLITS
 
     folder = open_folder(args.folder)
     splits = [args.split] if args.split else [split for split in SPLITS if folder.indices(split)]
-    export_istd(folder, splits, args.out)
-    print(f"Wrote {', '.join(splits)} of {folder.name} to {args.out}.", *folder.notes, sep="\n")
+    notes = export_istd(folder, splits, args.out, args.reader)
+    print(
+        f"Wrote {', '.join(splits)} of {folder.name} to {args.out}.", *folder.notes, *folder.leaks(), *notes, sep="\n"
+    )
 
 
 def scenes(args: argparse.Namespace) -> None:

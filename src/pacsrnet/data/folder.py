@@ -8,24 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsrnet.data.decode import read_mask, read_picture
-from pacsrnet.data.layouts import SPLITS, Pair, read_layout
+from pacsrnet.data.agreement import judge
+from pacsrnet.data.digests import digest
+from pacsrnet.data.layouts import read_layout
 from pacsrnet.data.manifest import UNFINISHED, Manifest
 from pacsrnet.data.order import shuffled_index
+from pacsrnet.data.pair import Pair, read_sample
 from pacsrnet.data.sample import HeldOut, Sample
-from pacsrnet.data.scan import digest, scan
-from pacsrnet.data.shadow_parts import derive_mask, one_shadow
+from pacsrnet.data.scan import scan
+from pacsrnet.data.shadow_parts import one_shadow
+from pacsrnet.data.split_names import SPLITS
 from pacsrnet.data.splits import group_photos, hold_out, leaks
+from pacsrnet.data.unused import unused_note
 from pacsrnet.errors import InputError, listed
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
-
-
-def read_sample(pair: Pair) -> Sample:
-    image, target = read_picture(pair.files["image"]), read_picture(pair.files["target"])
-    masks = {role: read_mask(pair.files[role]) for role in ("shadow", "subject", "other_shadows") if role in pair.files}
-    shadow = masks["shadow"] if "shadow" in masks else derive_mask(image, target)
-    subjects = (masks["subject"],) if "subject" in masks else ()
-    return Sample(pair.name, image, target, shadow, subjects, masks.get("other_shadows"), pair.photo)
 
 
 @dataclass(frozen=True)
@@ -56,10 +52,18 @@ class Folder:
     def __init__(self, path: Path) -> None:
         layout = read_layout(path)
         findings = scan(layout)
-        self.kind, self.root, self.notes = layout.kind, layout.root, layout.notes
+        self.path, self.kind, self.root, self.unused = path, layout.kind, layout.root, layout.unused
+        self.notes = layout.notes + unused_note(layout.unused)
         self.problems = layout.problems + [problem for found in findings for problem in found.problems]
-        self.pairs = [pair for pair, found in zip(layout.pairs, findings, strict=True) if not found.problems]
+        self.pairs = [
+            replace(pair, seen=(found.stamp, found.digest), inverted=found.oddity == "inverted")
+            for pair, found in zip(layout.pairs, findings, strict=True)
+            if not found.problems
+        ]
         self.findings = [found for found in findings if not found.problems]
+        faults, warnings = judge(self.pairs, [found.oddity for found in self.findings])
+        self.problems += faults
+        self.notes += warnings
         self.has_subjects = self.kind == "DESOBAv2"
         self.name = f"{path.resolve().name} ({self.kind} layout)"
         # With subjects, samples of one photo share the input. Without, samples of one scene share the target.
@@ -107,9 +111,13 @@ class Folder:
     def split(self, split: str) -> Pairs:
         pairs = [replace(self.pairs[index], photo=self.groups[index]) for index in self.indices(split)]
         if not pairs:
+            why = (
+                "Splitting needs three different photos or more"
+                if self.indices("train")
+                else "Its folders' or lists' names say so. To train, name the folder that holds every split"
+            )
             raise InputError(
-                f"{self.root} has no {split} split ({self.counts()}). Splitting needs three different photos or more; "
-                "`--split all` scores whatever there is."
+                f"{self.root} has no {split} split ({self.counts()}). {why}; `--split all` scores whatever there is."
             )
         uses = Counter(pair.name for pair in pairs)
         return Pairs(
@@ -117,19 +125,29 @@ class Folder:
         )
 
     def held_out(self, split: str) -> HeldOut:
-        source = {"path": str(self.root.resolve())}
-        return HeldOut(self.name, split, self.digest_of(self.indices(split)), self.split(split), source, self.notes)
+        source, fingerprint = {"path": str(self.path.resolve())}, self.digest_of(self.indices(split))
+        leaked = {earlier: len(found) for (later, earlier), found in self._leaks.items() if later == split}
+        notes = [*self.notes, *(f"Leak: {self._leak(split, earlier)}" for earlier in leaked)]
+        if split == "all" and self.indices("train"):
+            notes.append(f"All splits are scored together ({self.counts()}), which flatters weights trained on them.")
+        return HeldOut(self.name, split, fingerprint, self.split(split), source, notes, leaked)
 
     def counts(self) -> str:
         return ", ".join(f"{len(self.indices(split))} {split}" for split in SPLITS)
 
+    @cached_property
+    def _leaks(self) -> dict[tuple[str, str], list[int]]:
+        return leaks([pair.split for pair in self.pairs], self.groups)
+
+    def _leak(self, later: str, earlier: str) -> str:
+        share = f"{len(self._leaks[later, earlier])} of {len(self.indices(later))} {later} samples"
+        return f"{share} show a {'photo' if self.has_subjects else 'scene'} that also occurs in {earlier}."
+
     def leaks(self) -> dict[str, list[str]]:
         """A sentence for each leak between splits, with the names of the samples that it concerns."""
-        unit = "photo" if self.has_subjects else "scene"
         return {
-            f"Leak: {len(found)} of {len(self.indices(later))} {later} samples show a {unit} "
-            f"that also occurs in {earlier}.": [self.pairs[index].name for index in found]
-            for (later, earlier), found in leaks([pair.split for pair in self.pairs], self.groups).items()
+            f"Leak: {self._leak(*splits)}": [self.pairs[index].name for index in found]
+            for splits, found in self._leaks.items()
         }
 
 

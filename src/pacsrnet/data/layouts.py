@@ -1,41 +1,24 @@
 """Recognising a dataset's folder as it was unpacked, and pairing its files by name."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pacsrnet.data.decode import SUFFIXES
+from pacsrnet.data.lists import apply_lists, find_lists
+from pacsrnet.data.pair import Pair as Pair
+from pacsrnet.data.pair import sample_name
+from pacsrnet.data.parts import SUBJECT_FOLDERS, Part, find_parts, inside, kind_of, subfolders
+from pacsrnet.data.split_names import SPLITS, splits_named, words
+from pacsrnet.data.unused import holds_data, in_a_line, unused_in
 from pacsrnet.errors import InputError
-from pacsrnet.files import entries, files_in, read_text
+from pacsrnet.files import entries
 
-SPLITS = ("train", "val", "test")
-SUBJECT_FOLDERS = {
-    "image": "shadow_imgs",
-    "target": "shadowfree_imgs",
-    "subject": "object_masks",
-    "shadow": "shadow_masks",
-    "other_subjects": "background_object_masks",
-    "other_shadows": "background_shadow_masks",
-}
-"""DESOBAv2's folder for each role. The first four are required."""
-_LISTS = {"train": ("train.txt", "trainlabel.txt"), "val": ("val.txt",), "test": ("test.txt", "testlabel.txt")}
-_EXTENSIONS = re.compile(r"(\.(png|jpe?g))+$", re.IGNORECASE)
 _LAYOUTS = (
     "The layouts are DESOBAv2 (shadow_imgs, shadowfree_imgs, object_masks, shadow_masks), "
     "ISTD (train/train_A, train_B, train_C) and SRD (train/shadow, shadow_free, optional mask)."
 )
-
-
-@dataclass
-class Pair:
-    """One sample's files, by role."""
-
-    name: str
-    files: dict[str, Path]
-    split: str | None = None
-    photo: str = ""
-    """The photo or scene, where the name tells it."""
 
 
 @dataclass
@@ -45,46 +28,71 @@ class Layout:
     pairs: list[Pair] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-
-
-def sample_name(filename: str) -> str:
-    """A file's name without its picture extensions: `x.JPG.jpg` is `x`."""
-    return _EXTENSIONS.sub("", filename)
-
-
-def _inside(folder: Path) -> dict[str, Path]:
-    return {path.name.lower(): path for path in entries(folder)}
+    unused: list[str] = field(default_factory=list)
+    """The folders, lists and pictures that nothing reads."""
 
 
 def read_layout(folder: Path) -> Layout:
     if not folder.is_dir():
         raise InputError(f"The data folder {folder} does not exist. {_LAYOUTS}")
-    wrapped = [path for path in entries(folder) if path.is_dir()]
-    for root in [folder, *wrapped] if len(wrapped) == 1 else [folder]:
-        if layout := _desoba(root) or _by_split(root):
-            if not layout.pairs and not layout.problems:
-                raise InputError(f"{root} has the {layout.kind} layout, but no PNG or JPEG pictures.")
-            return layout
-    found = ", ".join(path.name for path in entries(folder)[:8])
-    raise InputError(f"{folder} {f'has no known layout: it holds {found}' if found else 'is empty'}. {_LAYOUTS}")
+    root, parts = find_parts(folder)
+    if not parts:
+        found = ", ".join(path.name for path in entries(folder)[:8])
+        raise InputError(f"{folder} {f'has no known layout: it holds {found}' if found else 'is empty'}. {_LAYOUTS}")
+    layout = Layout(next(kind for part in parts if (kind := kind_of(part.folder))), root)
+    roles = [_role_folders(layout, part, folder) for part in parts]
+    strays = [path for part, each in zip(parts, roles, strict=True) for path in _pair_up(layout, each, part.split)]
+    if not layout.pairs and not layout.problems:
+        raise InputError(f"{root} has the {layout.kind} layout, but no PNG or JPEG pictures.")
+    _name_photos(layout)
+    lists = _use_lists(layout, parts, folder)
+    if layout.kind == "ISTD":
+        _name_targets(layout, parts, [each["target"] for each in roles])
+    unused = list(unused_in(folder, [*lists, *(path for each in roles for path in each.values())]))
+    layout.unused = [path.relative_to(folder).as_posix() for path in unused + strays]
+    layout.problems += _unread_splits(layout, unused)
+    return layout
 
 
 def _require(parent: Path, name: str) -> Path:
-    inside = _inside(parent)
-    if name.lower() in inside and inside[name.lower()].is_dir():
-        return inside[name.lower()]
-    present = ", ".join(path.name for path in inside.values() if path.is_dir())
+    path = inside(parent).get(name.lower())
+    if path and path.is_dir():
+        return path
+    present = ", ".join(path.name for path in subfolders(parent))
     raise InputError(f"{parent} has no folder '{name}'. It holds: {present}. {_LAYOUTS}")
 
 
-def _pair_up(layout: Layout, folders: dict[str, Path], split: str | None) -> None:
-    """Add a pair for each name that every folder has, and a problem for each file without its partners."""
+def _role_folders(layout: Layout, part: Part, outermost: Path) -> dict[str, Path]:
+    parent, present = part.folder, inside(part.folder)
+    if layout.kind == "DESOBAv2":
+        wanted = {role: name for role, name in SUBJECT_FOLDERS.items() if name in present or "other" not in role}
+    elif layout.kind == "SRD":
+        wanted = {"image": "shadow", "target": "shadow_free"} | ({"shadow": "mask"} if "mask" in present else {})
+        if "shadow" not in wanted:
+            layout.notes.append(f"{parent.name} has no masks, so they are derived from each pair's difference.")
+    else:
+        places = [parent, layout.root, outermost, *filter(None, [inside(outermost).get(part.prefix)])]
+        names = [f"{part.prefix}_c_fixed_{end}" for end in ("official", "ours")]
+        fixed = [path for name in names for place in places if place.is_dir() and (path := inside(place).get(name))]
+        image, shadow = (_require(parent, f"{part.prefix}_{letter}") for letter in "AB")
+        return {"image": image, "target": fixed[0] if fixed else _require(parent, f"{part.prefix}_C"), "shadow": shadow}
+    return {role: _require(parent, name) for role, name in wanted.items()}
+
+
+def _pair_up(layout: Layout, folders: dict[str, Path], split: str | None) -> list[Path]:
+    """Add a pair for each name that every folder has, and a problem for each file without its partners.
+
+    Returns what else the folders hold: subfolders, and pictures in other formats.
+    """
     found: dict[str, dict[str, Path]] = defaultdict(dict)
-    inputs = {sample_name(path.name) for path in files_in(folders["image"], SUFFIXES)}
+    strays = []
     for role, folder in folders.items():
-        for path in files_in(folder, SUFFIXES):
+        for path in entries(folder):
+            if path.suffix.lower() not in SUFFIXES:
+                strays += [path] if holds_data(path) else []
+                continue
             name = sample_name(path.name)
-            if layout.kind == "SRD" and name not in inputs:
+            if layout.kind == "SRD" and role != "image" and "image" not in found.get(name, ()):
                 name = sample_name(re.sub("_(no_shadow|free)$", "", name))
             if role in found[name]:
                 layout.problems.append(f"{path} and {found[name][role].name} have one name. Remove one.")
@@ -94,83 +102,73 @@ def _pair_up(layout: Layout, folders: dict[str, Path], split: str | None) -> Non
             layout.problems.append(f"{next(iter(files.values()))} has no partner in {', '.join(missing)}")
         else:
             layout.pairs.append(Pair(name, files, split))
+    return strays
 
 
-def _desoba(root: Path) -> Layout | None:
-    inside = _inside(root)
-    if not inside.keys() & set(SUBJECT_FOLDERS.values()):
-        return None
-    layout = Layout("DESOBAv2", root)
-    wanted = {role: name for role, name in SUBJECT_FOLDERS.items() if name in inside or not role.startswith("other")}
-    _pair_up(layout, {role: _require(root, name) for role, name in wanted.items()}, None)
-    _name_photos(layout.pairs, r"(.+)_\d{1,2}", most_per_photo=8)
-    lists = {split: inside[name] for split, names in _LISTS.items() for name in names[::-1] if name in inside}
-    _apply_lists(layout, lists)
-    return layout
-
-
-def _name_photos(pairs: list[Pair], pattern: str, most_per_photo: int) -> None:
+def _name_photos(layout: Layout) -> None:
     """Read each pair's photo off its name, unless the names are a mere numbering such as `img_1`, `img_2`."""
+    pairs = layout.pairs
+    if layout.kind == "SRD":
+        for pair in pairs:
+            pair.photo = f"{pair.split}/{pair.name}"
+        return
+    pattern, most_per_photo = (r"(.+)-\d+", 100) if layout.kind == "ISTD" else (r"(.+)_\d{1,2}", 8)
     photos = [match[1] if (match := re.fullmatch(pattern, pair.name)) else pair.name for pair in pairs]
     plausible = len(set(photos)) > 1 and len(pairs) <= most_per_photo * len(set(photos))
     for pair, photo in zip(pairs, photos, strict=True):
         pair.photo = photo if plausible else pair.name
 
 
-def _apply_lists(layout: Layout, lists: dict[str, Path]) -> None:
-    named: dict[str, list[Pair]] = defaultdict(list)
-    for pair in layout.pairs:
-        named[pair.photo].append(pair)
-    named.update({pair.name: [pair] for pair in layout.pairs})
-    for split, path in lists.items():
-        lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-        if not lines:
-            layout.problems.append(f"{path} lists nothing. Fill it or remove it.")
-        for line in lines:
-            name = sample_name(re.split(r"[/\\]", line.strip('"'))[-1])
-            if name not in named:
-                layout.problems.append(f"{path} lists {line!r}, which has no complete pair")
-            for pair in named.get(name, ()):
-                if pair.split not in (None, split):
-                    layout.problems.append(f"{pair.name} is in both {lists[pair.split].name} and {path.name}")
-                pair.split = split
-    if "train" in lists and (unlisted := Counter(pair.split for pair in layout.pairs)[None]):
-        layout.notes.append(f"{unlisted} pairs are in no list, and in no split.")
-
-
-def _by_split(root: Path) -> Layout | None:
-    """ISTD and SRD: a folder per split, or one split's own folder."""
-    inside = _inside(root)
-    parents: dict[str | None, Path] = {s: inside[s] for s in SPLITS if s in inside and inside[s].is_dir()}
-    parents = parents or {root.name.lower() if root.name.lower() == "test" else None: root}
-    names = {name for parent in parents.values() for name in _inside(parent)}
-    prefix = next((split for split in SPLITS if f"{split}_a" in names), None)
-    if prefix is None and not names & {"shadow", "shadow_free"}:
-        return None
-    layout = Layout("ISTD" if prefix else "SRD", root)
-    for split, parent in parents.items():
-        folders = _istd_folders(layout, parent, split or prefix) if prefix else _srd_folders(layout, parent)
-        _pair_up(layout, folders, split)
-    if prefix:
-        _name_photos(layout.pairs, r"(.+)-\d+", most_per_photo=100)
-    else:
+def _use_lists(layout: Layout, parts: list[Part], outermost: Path) -> list[Path]:
+    """Lists give the splits that no folder gives, out of the training pairs. Returns those that were read."""
+    places, by_folder = [layout.root, outermost], {part.split for part in parts}
+    if layout.kind == "DESOBAv2" and len(parts) == 1 and find_lists(places, SPLITS):
+        by_folder = {None}  # Its lists say more than its folder's name.
         for pair in layout.pairs:
-            pair.photo = f"{pair.split}/{pair.name}"
-    return layout
+            pair.split = None
+    if not by_folder & {None, "train"}:
+        if len(parts) == 1:
+            layout.notes.append(f"Every pair is in the {parts[0].split} split, as the folder's name says.")
+        return []
+    lists = find_lists(places, [split for split in SPLITS if split not in by_folder])
+    layout.problems += apply_lists([pair for pair in layout.pairs if pair.split in (None, "train")], lists)
+    unlisted = [pair for pair in layout.pairs if pair.split is None]
+    if "train" in lists and unlisted:
+        names = in_a_line([pair.name for pair in unlisted])
+        layout.notes.append(f"{len(unlisted)} pairs are in no list, and in no split: {names}.")
+    return list(lists.values())
 
 
-def _istd_folders(layout: Layout, parent: Path, split: str) -> dict[str, Path]:
-    beside = _inside(layout.root) | _inside(parent)
-    fixed = [beside[name] for end in ("official", "ours") if (name := f"{split}_c_fixed_{end}") in beside]
-    target = fixed[0] if fixed else _require(parent, f"{split}_C")
-    layout.kind = "ISTD+" if fixed else layout.kind
-    layout.notes.append(f"Targets of {split}: {target.name}.")
-    return {"image": _require(parent, f"{split}_A"), "target": target, "shadow": _require(parent, f"{split}_B")}
+def _name_targets(layout: Layout, parts: list[Part], targets: list[Path]) -> None:
+    """ISTD+ has its training and its test targets corrected."""
+    chosen = {part.split or part.prefix: path.name for part, path in zip(parts, targets, strict=True)}
+    layout.notes += [f"Targets of {split}: {name}." for split, name in chosen.items()]
+    corrected = [split for split, name in chosen.items() if "_fixed_" in name.lower()]
+    if corrected and chosen.keys() - {"val"} <= set(corrected):
+        layout.kind = "ISTD+"
+    if corrected and (plain := [split for split in chosen if split not in corrected]):
+        layout.notes.append(
+            f"Warning: the targets of {' and '.join(corrected)} are colour-corrected, but not those of "
+            f"{' and '.join(plain)}. Add {plain[0]}_C_fixed_{'official' if plain[0] == 'test' else 'ours'}."
+        )
 
 
-def _srd_folders(layout: Layout, parent: Path) -> dict[str, Path]:
-    folders = {"image": _require(parent, "shadow"), "target": _require(parent, "shadow_free")}
-    if "mask" in _inside(parent):
-        return folders | {"shadow": _require(parent, "mask")}
-    layout.notes.append(f"{parent.name} has no masks, so they are derived from each pair's difference.")
-    return folders
+def _unread_splits(layout: Layout, unused: list[Path]) -> list[str]:
+    """A fault for each unused folder or list that may be a split which would otherwise be drawn at random."""
+    present = {pair.split for pair in layout.pairs}
+    missing = {"val", "test"} - present if present & {None, "train"} else set()
+    faults = []
+    for path in unused:
+        named, inner = splits_named(path.name), subfolders(path) if path.is_dir() else []
+        if path.is_dir():
+            unnamed = kind_of(path) or any(map(kind_of, inner))
+            suspect = (named & missing and len(inner) > 1) or (unnamed and (named or {"test"}) & missing)
+        else:
+            unnamed = not named and {"split", "splits"} & set(words(path.name))
+            suspect = path.suffix.lower() not in SUFFIXES and (named & missing or (unnamed and "test" in missing))
+        if suspect:
+            faults.append(
+                f"{path} may be a split of yours, but cannot be read as one, and none is made up beside it. Put splits "
+                "in folders named train, val and test, or in lists such as test.txt; or move it away."
+            )
+    return faults

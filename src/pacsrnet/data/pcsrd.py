@@ -9,15 +9,17 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pacsrnet.data.decode import read_mask
+from pacsrnet.data.decode import read_mask, read_picture
+from pacsrnet.data.digests import digest
 from pacsrnet.data.folder import Folder
-from pacsrnet.data.layouts import SPLITS, SUBJECT_FOLDERS, Pair
 from pacsrnet.data.manifest import FORMAT, UNFINISHED, Manifest
-from pacsrnet.data.scan import digest
+from pacsrnet.data.pair import Pair
+from pacsrnet.data.parts import SUBJECT_FOLDERS
+from pacsrnet.data.split_names import SPLITS
 from pacsrnet.data.splits import fill_splits
 from pacsrnet.errors import InputError, listed
 from pacsrnet.files import require_new_folder, write_json, write_text
-from pacsrnet.prompts.draw import deepest_path, deepest_point
+from pacsrnet.prompts.geometry import deepest_path, deepest_point
 
 SIZES = {"test": 900, "val": 1_000, "train": 10_000}
 
@@ -91,7 +93,8 @@ def _write(pairs: list[Pair], manifest: Manifest, out: Path) -> None:
     for pair in tqdm(pairs, desc="Writing PCSRD", unit="pair", mininterval=1):
         for role, file in pair.files.items():
             shutil.copyfile(file, out / SUBJECT_FOLDERS[role] / file.name)
-        subject = read_mask(pair.files["subject"])
+        subject = read_mask(pair.files["subject"], read_picture(pair.files["image"]))
+        pair.require_unchanged()
         prompts.append({"name": pair.name, "dot": deepest_point(subject), "line": deepest_path(subject).tolist()})
     write_text(out / "prompts.jsonl", "".join(json.dumps(prompt) + "\n" for prompt in prompts))
     for split, names in manifest.splits.items():

@@ -3,10 +3,8 @@
 Findings are cached by path, size and modification time, so resumed runs, ranks and interrupted scans skip the work.
 """
 
-import hashlib
 import json
 import os
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -17,8 +15,11 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from pacsrnet.data.decode import read_mask, read_picture
-from pacsrnet.data.layouts import Layout, Pair
+from pacsrnet.data.agreement import compare
+from pacsrnet.data.digests import digest as digest
+from pacsrnet.data.digests import file_digest as file_digest
+from pacsrnet.data.layouts import Layout
+from pacsrnet.data.pair import Pair, read_layer
 from pacsrnet.errors import InputError
 
 _CHUNK = 500
@@ -32,27 +33,27 @@ class Findings:
     image_hash: int = 0
     """Perceptual, 64 bits."""
     target_hash: int = 0
-    pixels: int = 0
+    height: int = 0
+    width: int = 0
     other_subjects: bool = False
+    oddity: str = ""
+    """A key of `agreement.ODDITIES`, if the mask and the pair do not agree."""
+    stamp: str = ""
 
-
-def digest(parts: Iterable[object]) -> str:
-    return hashlib.sha256(json.dumps(list(parts), sort_keys=True).encode()).hexdigest()[:16]
-
-
-def file_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    @property
+    def pixels(self) -> int:
+        return self.height * self.width
 
 
 def _perceptual_hash(picture: np.ndarray) -> int:
     return int.from_bytes(np.packbits(imagehash.phash(Image.fromarray(picture)).hash).tobytes())
 
 
-def inspect(pair: Pair) -> Findings:
-    arrays, problems = {}, []
-    for role, path in pair.files.items():
+def inspect(pair: Pair, stamp: str) -> Findings:
+    arrays, problems = dict[str, np.ndarray](), []
+    for role in sorted(pair.files, key=lambda role: role != "image"):
         try:
-            arrays[role] = read_picture(path) if role in ("image", "target") else read_mask(path)
+            arrays[role] = read_layer(pair, role, arrays.get("image"))
         except InputError as error:
             problems.append(str(error))
     sizes = {role: f"{array.shape[1]}x{array.shape[0]}" for role, array in arrays.items()}
@@ -65,41 +66,39 @@ def inspect(pair: Pair) -> Findings:
         return Findings(problems)
     return Findings(
         [],
-        digest(file_digest(path) for _, path in sorted(pair.files.items())),
+        pair.content(),
         _perceptual_hash(arrays["image"]),
         _perceptual_hash(arrays["target"]),
-        arrays["image"].size // 3,
+        len(arrays["image"]),
+        arrays["image"].shape[1],
         "other_subjects" in arrays and bool(arrays["other_subjects"].any()),
+        compare(arrays["image"], arrays["target"], arrays.get("shadow")),
+        stamp,
     )
-
-
-def _stamp(pair: Pair) -> str:
-    stats = [(str(path), path.stat()) for path in pair.files.values() if path.exists()]
-    return digest((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats)
 
 
 def scan(layout: Layout) -> list[Findings]:
     """The findings for each of the layout's pairs, in order."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = home / "pacsrnet" / f"scan-1-{digest([str(layout.root.resolve())])}.jsonl"
+    cache = home / "pacsrnet" / f"scan-2-{digest([str(layout.root.resolve())])}.jsonl"
     known: dict[str, Findings] = {}
     with suppress(OSError):
         for line in cache.read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # An interrupted write leaves part of a line.
-                stamp, *fields = json.loads(line)
-                known[stamp] = Findings(*fields)
+                cached = Findings(*json.loads(line))
+                known[cached.stamp] = cached
 
-    stamps = [_stamp(pair) for pair in layout.pairs]
+    stamps = [pair.stamp() for pair in layout.pairs]
     todo = [(stamp, pair) for stamp, pair in zip(stamps, layout.pairs, strict=True) if stamp not in known]
     bar = tqdm(total=len(todo), desc="Checking files", unit="pair", delay=1, mininterval=1)
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool, bar:
         for start in range(0, len(todo), _CHUNK):
             chunk = dict(todo[start : start + _CHUNK])
-            found = dict(zip(chunk, pool.map(inspect, chunk.values()), strict=True))
+            found = dict(zip(chunk, pool.map(inspect, chunk.values(), chunk), strict=True))
             known |= found
             bar.update(len(found))
             with suppress(OSError):  # A read-only home costs time, not the run.
                 cache.parent.mkdir(parents=True, exist_ok=True)
                 with cache.open("a") as file:
-                    file.write("".join(f"\n{json.dumps([s, *astuple(f)])}" for s, f in found.items() if not f.problems))
+                    file.write("".join(f"\n{json.dumps(astuple(f))}" for f in found.values() if not f.problems))
     return [known[stamp] for stamp in stamps]
