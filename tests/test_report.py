@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import ground, read, save, write_desoba
 
-from pacsrnet.reporting.tables import csv_text
+from pacsrnet.files import csv_text
 
 NAME = "<b>a_b&c"
 
@@ -61,9 +61,9 @@ def test_a_report_keeps_test_sets_apart_and_names_as_text(cli, scored, smoke_run
         and "&lt;b&gt;a_b&amp;c" in markdown
         and r"\textless{}b\textgreater{}a\_b\&c" in latex
     )
-    assert markdown.count("made by different code") == 1 and "Published in the paper: Table 1, PCSRD" in markdown
+    assert markdown.count("made by different code") == 1 and "Published" not in markdown
     assert not re.search(r'(src|href)="(?!data:)', page)
-    kinds = {"subjects-1", "masks-1", "guidance-1", "worst-1", "methods"}
+    kinds = {"subjects-1", "masks-1", "guidance-1", "worst-1", "methods", "errors"}
     assert {path.stem.removeprefix("set1-") for path in Path("out/figures").glob("set1-*")} == kinds
 
 
@@ -90,5 +90,5 @@ def test_the_latex_compiles_and_the_page_shows_in_a_browser(cli, scored, browser
     assert (
         browser_page.get_by_role("cell", name=f"{NAME}, line").count() == 2 and browser_page.locator("b").count() == 0
     )
-    assert browser_page.evaluate("[...document.images].filter(image => image.naturalWidth > 300).length") == 5
+    assert browser_page.evaluate("[...document.images].filter(image => image.naturalWidth > 300).length") == 6
     assert browser_page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pacsrnet.allocator import keep_freed_memory
-from pacsrnet.cli.arguments import Commands, add_weights, check_json, command
+from pacsrnet.cli.arguments import Commands, Once, add_trust, add_weights, command
 from pacsrnet.errors import InputError
+from pacsrnet.files import real
 
 if TYPE_CHECKING:
     from pacsrnet.evaluation.scores import Scores
@@ -23,15 +24,16 @@ def _add_scoring(parser: argparse.ArgumentParser) -> None:
 
 def register(commands: Commands) -> None:
     parser = command(commands, "eval", evaluate)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="default: 200 held-out built-in scenes")
+    parser.add_argument("--data", type=Path, action=Once, metavar="DIR", help="default: 200 held-out built-in scenes")
     _add_scoring(parser)
     parser.add_argument("--save", type=Path, metavar="DIR", help="write the results, a folder per row")
     parser.add_argument("--pipeline", action="store_true", help="score what `remove` gives, not the network alone")
+    parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     add_weights(parser)
 
     parser = command(commands, "score", score)
     parser.add_argument("results", type=Path, metavar="RESULTS", help="a folder of pictures named as their samples")
-    parser.add_argument("--data", type=Path, metavar="DIR", required=True)
+    parser.add_argument("--data", type=Path, action=Once, metavar="DIR", required=True)
     _add_scoring(parser)
 
     parser = command(commands, "report", report)
@@ -40,6 +42,27 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--data", type=Path, action="append", default=[], metavar="DIR", help="where a dataset has moved to"
     )
+    parser.add_argument(
+        "--sample",
+        action="append",
+        default=[],
+        metavar="NAME[@X,Y]",
+        help="show this sample in the figures, enlarged at X,Y; repeat it for more",
+    )
+    add_trust(parser)
+
+
+def _check_json(path: Path | None) -> None:
+    """Earlier scores may be replaced, but not a run's own, nor any other file."""
+    from pacsrnet.evaluation.scores import per_image_file
+
+    if path is None:
+        return
+    in_a_run = real(path).name == "metrics.json" and real(path).with_name("run.json").exists()
+    for file, marks in ((path, (b'"fingerprint"', b'"left_out"')), (per_image_file(path), (b"row,name,photo,",))):
+        content = real(file).read_bytes() if real(file).is_file() else b"a folder" * real(file).exists()
+        if in_a_run or (content and not all(mark in content for mark in marks)):
+            raise InputError(f"--json would overwrite {file}, which this command did not write. Name another file.")
 
 
 def _show(scores: "Scores", path: Path | None) -> None:
@@ -54,28 +77,27 @@ def evaluate(args: argparse.Namespace) -> None:
     """Score weights on a dataset, by the field's protocol."""
     from pacsrnet.data.folder import open_folder
     from pacsrnet.data.scenes.source import SceneSplit
+    from pacsrnet.devices import choose_device
     from pacsrnet.evaluation import scores
     from pacsrnet.evaluation.methods import NetworkAlone, Pipeline
-    from pacsrnet.inference.remover import ShadowRemover
-    from pacsrnet.models.weights import weights_file
+    from pacsrnet.models.weights import load_weights, weights_file
 
-    check_json(args.json)
+    _check_json(args.json)
     keep_freed_memory()
     if not args.data and args.split == "all":
         raise InputError("--split all needs --data.")
-    remover = ShadowRemover.from_pretrained(args.weights, segmenter=args.segmenter)
-    weights = remover.weights
+    weights = load_weights(args.weights, args.trust)
+    weights.network.to(choose_device(args.device))
     held_out = (
         open_folder(args.data).held_out(args.split)
         if args.data
         else SceneSplit(args.split, 200, weights.usage.size).held_out()
     )
-    method = Pipeline(remover) if args.pipeline else NetworkAlone(weights, args.native)
-    result = scores.evaluate(
-        args.name or weights.origin.get("name", "PACSRNet"), method, held_out, args.native, args.save
-    )
+    method = Pipeline.of(weights, args.segmenter) if args.pipeline else NetworkAlone(weights, args.native)
+    name = args.name or weights.origin.get("name", "PACSRNet")
+    result = scores.evaluate(name, method, held_out, args.native, args.save, with_cost=bool(args.json))
     result.summary["weights_path"] = args.weights and str(weights_file(args.weights).resolve())
-    result.summary["segmenter"] = args.pipeline and remover.segmenter is not None
+    result.summary["segmenter"] = isinstance(method, Pipeline) and method.remover.segmenter is not None
     _show(result, args.json)
 
 
@@ -84,7 +106,7 @@ def score(args: argparse.Namespace) -> None:
     from pacsrnet.data.folder import open_folder
     from pacsrnet.evaluation.scores import score_pictures
 
-    check_json(args.json)
+    _check_json(args.json)
     keep_freed_memory()
     held_out = open_folder(args.data).held_out(args.split)
     _show(score_pictures(args.name or args.results.resolve().name, args.results, held_out, args.native), args.json)
@@ -94,5 +116,5 @@ def report(args: argparse.Namespace) -> None:
     """Make tables, figures and a page from runs and scores."""
     from pacsrnet.reporting.report import write_report
 
-    write_report(args.scores, args.output, args.data)
+    write_report(args.scores, args.output, args.data, args.sample, args.trust)
     print(f"Wrote {args.output / 'report.html'}, with tables.md, tables.tex, CSV files and figures beside it.")

@@ -1,8 +1,9 @@
 """The one evaluator. It serves validation, the end of a run, `eval` and `score`."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,116 +11,141 @@ import torch
 from torch import Tensor
 
 from pacsrnet.data.sample import Sample
-from pacsrnet.evaluation import protocol
-from pacsrnet.evaluation.metrics import BCE, PSNR, REGIONS, SSIM, Collateral, IoU, LabMAE, ProtocolMetric, RegionMetric
+from pacsrnet.evaluation import metrics, protocol
+from pacsrnet.evaluation.batches import batches, stacked
+from pacsrnet.evaluation.metrics import REGIONS, Terms
+from pacsrnet.evaluation.questions import Answer, Method, questions
 
 RESAMPLES = 1000
-
-
-@dataclass(frozen=True, eq=False)
-class Answer:
-    """What a method made of a sample."""
-
-    row: str
-    sample: Sample
-    image: np.ndarray
-    """HxWx3 uint8."""
-    mask: np.ndarray | None = None
-    """The predicted probability of shadow, at the sample's size."""
+_BY_REGION = {"psnr": metrics.psnr, "ssim": metrics.ssim, "lab_mae": metrics.lab_mae}
 
 
 class Row:
-    """One table row's metrics, by dotted key. `brief` keeps the all-region PSNR and the mask metrics."""
+    """One table row's metrics, by dotted key. `brief` keeps the all-region PSNR and the mask metrics.
 
-    def __init__(self, masks: bool, brief: bool, distributed: bool) -> None:
-        kinds: dict[str, type[RegionMetric]] = (
-            {"psnr": PSNR} if brief else {"psnr": PSNR, "ssim": SSIM, "lab_mae": LabMAE}
-        )
-        self.metrics: dict[str, ProtocolMetric] = {
-            f"{region}.{name}": kind(region, sync_on_compute=distributed)
-            for region in (("all",) if brief else REGIONS)
-            for name, kind in kinds.items()
-        }
-        for name, mask_kind in (("iou", IoU), ("bce", BCE), ("collateral", Collateral)) if masks else ():
-            self.metrics[name] = mask_kind(sync_on_compute=distributed)
+    Every picture's terms stay on the device until a result is asked for. `shared` pools all ranks' in `summary`.
+    """
+
+    def __init__(self, masks: bool, brief: bool, device: torch.device, shared: bool = False) -> None:
+        self.keys = ["all.psnr"] if brief else [f"{region}.{name}" for region in REGIONS for name in _BY_REGION]
+        self.keys += ["iou", "bce", "collateral"] if masks else []
+        self.shared = shared
         self.names: list[str] = []
         self.photos: list[str] = []
+        self._terms = [torch.zeros(2, 0, len(self.keys), dtype=torch.float64, device=device)]
+
+    def add(self, samples: Sequence[Sample], measured: dict[str, Terms]) -> None:
+        values, weights = (
+            torch.cat([measured[key][part].double() for key in self.keys], dim=1) for part in range(len(Terms._fields))
+        )
+        self._terms.append(torch.stack([torch.where(weights > 0, values, 0), weights]))
+        self.names += [sample.name for sample in samples]
+        self.photos += [sample.photo or sample.name for sample in samples]
+
+    def _by_key(self) -> dict[str, np.ndarray]:
+        """Each key's values and weights, 2 x pictures."""
+        return dict(zip(self.keys, torch.cat(self._terms, dim=1).permute(2, 0, 1).cpu().numpy(), strict=True))
 
     def summary(self) -> dict[str, Any]:
         """Nested by region. A value that no picture defines is None."""
-        return _nest({key: _number(float(metric.compute())) for key, metric in self.metrics.items()})
+        values, weights = torch.cat(self._terms, dim=1)
+        if self.shared:
+            means = torch.stack([_mean_over_ranks(*terms) for terms in zip(values.T, weights.T, strict=True)])
+        else:
+            means = (values * weights).sum(dim=0) / weights.sum(dim=0)
+        return _nest({key: None if math.isnan(x) else x for key, x in zip(self.keys, means.tolist(), strict=True)})
 
     def left_out(self) -> dict[str, int]:
         """How many pictures have nothing in a region, and so are not in its means."""
-        keys = {region: f"{region}.psnr" for region in REGIONS if f"{region}.psnr" in self.metrics}
-        return {region: sum(w == 0 for _, w in self.metrics[key].per_picture) for region, key in keys.items()}
+        terms = self._by_key()
+        return {region: int((terms[f"{region}.psnr"][1] == 0).sum()) for region in REGIONS if f"{region}.psnr" in terms}
 
     def intervals(self) -> dict[str, Any]:
         """95% bootstrap intervals. Photos are resampled whole, since samples of one photo are not independent."""
         photos, photo_of = np.unique(self.photos, return_inverse=True)
         draws = np.random.default_rng(0).multinomial(len(photos), np.full(len(photos), 1 / len(photos)), RESAMPLES)
         bounds: dict[str, Any] = {}
-        for key, metric in self.metrics.items():
-            values, weights = np.array(metric.per_picture).T
+        for key, (values, weights) in self._by_key().items():
             totals, sizes = (draws @ np.bincount(photo_of, terms) for terms in (values * weights, weights))
             means = totals[sizes > 0] / sizes[sizes > 0]
             bounds[key] = np.percentile(means, [2.5, 97.5]).tolist() if len(photos) > 1 and len(means) else None
         return _nest(bounds)
 
     def records(self) -> list[dict[str, Any]]:
-        terms = {key: metric.per_picture for key, metric in self.metrics.items()}
+        terms = {key: columns.T.tolist() for key, columns in self._by_key().items()}
         return [
             {"name": name, "photo": photo} | {key: t[index][0] if t[index][1] else None for key, t in terms.items()}
             for index, (name, photo) in enumerate(zip(self.names, self.photos, strict=True))
         ]
 
 
+def _mean_over_ranks(values: Tensor, weights: Tensor) -> Tensor:
+    from torchmetrics import MeanMetric  # It takes seconds to import, and only training has ranks.
+
+    mean = MeanMetric(nan_strategy="disable").set_dtype(values.dtype).to(values.device)
+    mean.update(*(torch.cat([terms, terms.new_zeros(1)]) for terms in (values, weights)))  # A rank may have none.
+    return mean.compute()
+
+
 class Evaluator:
-    """Scores answers at 256x256, or with `native` at each target's own size."""
+    """Scores answers at 256x256, or with `native` at each target's own size, in batches on `device`."""
 
     def __init__(self, native: bool = False, brief: bool = False, device: torch.device | str = "cpu") -> None:
-        self.native, self.brief, self.device = native, brief, device
+        self.native, self.brief, self.device = native, brief, torch.device(device)
         self.rows: dict[str, Row] = {}
 
     def share(self, rows: Iterable[str]) -> None:
         """Declare rows whose summaries pool all ranks' answers. Every rank must declare, then summarise, the same."""
-        for name in rows:
-            self._add_row(name, masks=name != "true_mask", distributed=True)
+        self.rows |= {name: Row(name != "true_mask", self.brief, self.device, shared=True) for name in rows}
 
-    def _add_row(self, name: str, masks: bool, distributed: bool = False) -> None:
-        self.rows[name] = Row(masks, self.brief, distributed)
-        for metric in self.rows[name].metrics.values():
-            metric.to(self.device)
+    def score(self, method: Method, samples: Sequence[Sample]) -> None:
+        """Ask the method about the samples, with every prompt kind that both have, and add its answers."""
+        kinds = method.weights.usage.prompts
+        self.add(*method.answer([question for sample in samples for question in questions(sample, kinds)]))
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(np.atleast_3d(array).transpose(2, 0, 1), device=self.device).contiguous()[None]
-
-    def add(self, answer: Answer) -> None:
-        sample = answer.sample
-        if answer.row not in self.rows:
-            self._add_row(answer.row, masks=answer.mask is not None)
-        row, shadow = self.rows[answer.row], self._tensor(sample.shadow)
-        size = sample.shadow.shape if self.native else (protocol.SIZE, protocol.SIZE)
-        with torch.autocast(shadow.device.type, enabled=False):
-            result, target = (protocol.resize(self._tensor(x) / 255, *size) for x in (answer.image, sample.target))
-            region = protocol.resize_mask(shadow, *size)
-        for metric in row.metrics.values():
-            if isinstance(metric, RegionMetric):
-                metric.update(result, target, region)
-            elif answer.mask is not None:
-                others = (
-                    torch.zeros_like(shadow) if sample.other_shadows is None else self._tensor(sample.other_shadows)
-                )
-                metric.update(self._tensor(answer.mask), shadow, others)
-        row.names.append(sample.name)
-        row.photos.append(sample.photo or sample.name)
+    def add(self, *answers: Answer) -> None:
+        truth = cache(self._truth)  # A sample's rows share it.
+        for name in dict.fromkeys(answer.row for answer in answers):
+            own = [answer for answer in answers if answer.row == name]
+            if name not in self.rows:
+                self.rows[name] = Row(own[0].mask is not None, self.brief, self.device)
+            for _, alike in groupby(own, lambda answer: (answer.image.shape, answer.sample.shadow.shape)):
+                for batch in batches(alike, lambda a: max(a.sample.shadow.size, protocol.SIZE**2), self.device):
+                    samples = [answer.sample for answer in batch]
+                    target, region = map(torch.cat, zip(*map(truth, samples), strict=True))
+                    with torch.autocast(self.device.type, enabled=False):
+                        self.rows[name].add(samples, self._removal(batch, target, region) | self._masks(batch))
 
     def summary(self) -> dict[str, dict[str, Any]]:
         return {name: row.summary() for name, row in self.rows.items()}
 
+    def _truth(self, sample: Sample) -> tuple[Tensor, Tensor]:
+        """The target and the shadow region, at the size that is scored."""
+        size = sample.shadow.shape if self.native else (protocol.SIZE, protocol.SIZE)
+        target, shadow = stacked([sample.target], self.device), stacked([sample.shadow], self.device)
+        return protocol.resize(target / 255, *size), protocol.resize_mask(shadow, *size)
 
-def _number(value: float) -> float | None:
-    return None if math.isnan(value) else value
+    def _removal(self, batch: Sequence[Answer], target: Tensor, region: Tensor) -> dict[str, Terms]:
+        result = protocol.resize(stacked((answer.image for answer in batch), self.device) / 255, *target.shape[2:])
+        measured = {name: _BY_REGION[name](result, target, region) for name in (["psnr"] if self.brief else _BY_REGION)}
+        return {
+            f"{part}.{name}": Terms(values[:, place, None], weights[:, place, None])
+            for name, (values, weights) in measured.items()
+            for place, part in enumerate(REGIONS)
+        }
+
+    def _masks(self, batch: Sequence[Answer]) -> dict[str, Terms]:
+        predicted = [answer.mask for answer in batch if answer.mask is not None]
+        if not predicted:
+            return {}
+        samples, probability = [answer.sample for answer in batch], stacked(predicted, self.device).float()
+        shadow = stacked((sample.shadow for sample in samples), self.device)
+        others = stacked((s.shadow if s.other_shadows is None else s.other_shadows for s in samples), self.device)
+        return {
+            "iou": metrics.iou(probability, shadow),
+            "bce": metrics.bce(probability, shadow),
+            "collateral": metrics.collateral(probability, shadow, others),
+        }
 
 
 def _nest(flat: dict[str, Any]) -> dict[str, Any]:

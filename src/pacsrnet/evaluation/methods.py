@@ -1,109 +1,90 @@
 """What gets scored: the network alone, as in the paper, or the pipeline that users get."""
 
-import zlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from pacsrnet.data.sample import Sample
-from pacsrnet.data.shadow_parts import one_shadow
 from pacsrnet.evaluation import protocol
-from pacsrnet.evaluation.evaluator import Answer
-from pacsrnet.inference.remover import ShadowRemover
-from pacsrnet.models.pacsrnet import Output
+from pacsrnet.evaluation.batches import batches, stacked
+from pacsrnet.evaluation.questions import Answer, Question
+from pacsrnet.evaluation.questions import questions as questions
+from pacsrnet.models.folding import folded
+from pacsrnet.models.pacsrnet import Output, PACSRNet
 from pacsrnet.models.weights import Weights
-from pacsrnet.prompts.draw import deepest_point, exact_prompt
 from pacsrnet.prompts.encode import encode
-from pacsrnet.prompts.kinds import SUBJECT_KINDS, AllShadows, Dot, Prompt, ShadowMask
+from pacsrnet.prompts.kinds import ShadowMask
 from pacsrnet.prompts.view import View
 
-CLICK_ERRORS = (1, 2, 4, 8)
-"""How far imprecise clicks land from the exact dot, in percent of the picture's longer side."""
-
-
-@dataclass(frozen=True, eq=False)
-class Question:
-    row: str
-    sample: Sample
-    prompt: Prompt
-
-
-def questions(sample: Sample, kinds: Sequence[str]) -> Iterator[Question]:
-    """The `true_mask` row, then the evaluation prompt of each of `kinds` that the sample has a target for."""
-    guide: Prompt = ShadowMask(sample.shadow)
-    if sample.subjects and "subject" in kinds:
-        guide = exact_prompt("subject", sample.subjects[0])
-    elif not sample.subjects and "all_shadows" in kinds:
-        guide = AllShadows()
-    yield Question("true_mask", sample, guide)
-    for kind in SUBJECT_KINDS if sample.subjects else ():
-        if kind in kinds:
-            yield Question(kind, sample, exact_prompt(kind, sample.subjects[0]))
-    if "all_shadows" in kinds and not sample.subjects:
-        yield Question("all_shadows", sample, AllShadows())
-    if "shadow_dot" in kinds and sample.shadow.any():
-        single = sample if sample.subjects else one_shadow(sample)
-        yield Question("shadow_dot", single, exact_prompt("shadow_dot", single.shadow))
-
-
-def imprecise_clicks(sample: Sample) -> Iterator[Question]:
-    """The exact dot moved in a direction that the sample's name fixes. Far ones often miss the subject."""
-    (x, y), (height, width) = deepest_point(sample.subjects[0]), sample.shadow.shape
-    angle = np.random.default_rng(zlib.crc32(ascii(sample.name).encode())).uniform(0, 2 * np.pi)
-    for percent in CLICK_ERRORS:
-        reach = max(height, width) * percent / 100
-        moved = np.clip([x + reach * np.cos(angle), y + reach * np.sin(angle)], 0, [width - 1, height - 1])
-        yield Question(str(percent), sample, Dot(*moved.tolist()))
-
-
-class Method(Protocol):
-    @property
-    def weights(self) -> Weights: ...
-
-    def answer(self, asked: Sequence[Question]) -> list[Answer]:
-        """Answer questions about one picture."""
+if TYPE_CHECKING:
+    from pacsrnet.inference.remover import Session, ShadowRemover
 
 
 @dataclass(frozen=True)
 class NetworkAlone:
-    """Pictures with subjects are resized whole to the weights' working size. Others run at their own size."""
+    """Pictures with subjects are resized whole to the weights' working size. Others run at their own size.
+
+    It folds a copy of the network at first use, so later changes to the weights do not reach it.
+    """
 
     weights: Weights
     native: bool = False
+    scored = "network"
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.weights.network.parameters()).device
+
+    @cached_property
+    def _network(self) -> PACSRNet:
+        with torch.autocast(self.device.type, enabled=False):
+            return folded(self.weights.network)
+
+    def _view(self, sample: Sample) -> View:
+        height, width = sample.shadow.shape
+        return View(0, 0, width, height, *((self.weights.usage.size,) * 2 if sample.subjects else (width, height)))
 
     @torch.no_grad()
-    def run(self, asked: Sequence[Question]) -> tuple[Tensor, Output]:
-        """The picture as the network saw it, and the network's output for each question."""
-        network, sample = self.weights.network, asked[0].sample
-        height, width = sample.shadow.shape
-        view = View(0, 0, width, height, *((self.weights.usage.size,) * 2 if sample.subjects else (width, height)))
-        device = next(network.parameters()).device
-        image = torch.tensor(sample.image, device=device).permute(2, 0, 1)[None] / 255
-        with torch.autocast(device.type, enabled=False):
-            image = protocol.resize(image, view.rows, view.columns).clamp(0, 1)
-        planes = np.stack([encode([view.prompt(question.prompt)], view.rows, view.columns) for question in asked])
-        shadow = torch.tensor(view.mask(sample.shadow), device=device).expand(len(asked), 1, -1, -1)
-        given = torch.tensor([question.row == "true_mask" for question in asked], device=device)
-        return image, network(image.expand(len(asked), -1, -1, -1), torch.tensor(planes, device=device), shadow, given)
+    def run(self, asked: Sequence[Question]) -> tuple[Tensor, Tensor, Output]:
+        """The photos, what the network saw of them, and its output. All have one size, and a true mask or none."""
+        view, device = self._view(asked[0].sample), self.device
+        photos = stacked((question.sample.image for question in asked), device) / 255
+        seen = protocol.resize(photos, view.rows, view.columns).clamp(0, 1)
+        planes = np.stack([encode([question.prompt.moved(view)], view.rows, view.columns) for question in asked])
+        mask = stacked((view.mask(q.sample.shadow) for q in asked), device) if asked[0].row == "true_mask" else None
+        return photos, seen, self._network(seen, torch.from_numpy(planes).to(device, non_blocking=True), mask)
 
     def answer(self, asked: Sequence[Question]) -> list[Answer]:
-        seen, output = self.run(asked)
-        height, width = asked[0].sample.shadow.shape
-        images = output.image.clamp(0, 1)
+        alike, answers = defaultdict(list), dict[Question, Answer]()
+        for question in asked:
+            alike[self._view(question.sample), question.row == "true_mask"].append(question)
+        for group in alike.values():
+            for batch in batches(group, self._pixels, self.device):
+                answers.update(zip(batch, self._answer_batch(batch), strict=True))
+        return [answers[question] for question in asked]
+
+    def _pixels(self, question: Question) -> int:
+        view = self._view(question.sample)
+        return max(view.rows * view.columns, view.height * view.width // 4)  # A photo only passes through.
+
+    def _answer_batch(self, asked: Sequence[Question]) -> list[Answer]:
+        photos, seen, output = self.run(asked)
+        images, size = output.image.float().clamp(0, 1), photos.shape[2:]
         if self.native or seen.shape[2:] != (protocol.SIZE, protocol.SIZE):
             # Scored at another size than it ran at, only the change is resized: the photo is not blurred.
-            with torch.autocast(seen.device.type, enabled=False):
-                change = protocol.resize(images - seen, height, width)
-            images = torch.tensor(asked[0].sample.image, device=seen.device).permute(2, 0, 1) / 255 + change
-        pictures = (images * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+            images = photos + protocol.resize(images - seen, *size)
+        pictures = (images * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+        masks = F.interpolate(output.mask.float(), size, mode="bilinear")[:, 0]
         return [
-            Answer(q.row, q.sample, picture, None if q.row == "true_mask" else cv2.resize(mask, (width, height)))
-            for q, picture, mask in zip(asked, pictures, output.mask[:, 0].cpu().numpy(), strict=True)
+            Answer(question.row, question.sample, picture, None if question.row == "true_mask" else mask)
+            for question, picture, mask in zip(asked, pictures, masks, strict=True)
         ]
 
 
@@ -111,19 +92,28 @@ class NetworkAlone:
 class Pipeline:
     """`ShadowRemover`, with its zoom, segmenter and lifting."""
 
-    remover: ShadowRemover
+    remover: "ShadowRemover"
+    scored = "pipeline"
+
+    @classmethod
+    def of(cls, weights: Weights, segmenter: bool) -> "Pipeline":
+        from pacsrnet.inference.remover import ShadowRemover  # The network alone needs no photo codecs.
+
+        return cls(ShadowRemover(weights, segmenter=segmenter))
 
     @property
     def weights(self) -> Weights:
         return self.remover.weights
 
     def answer(self, asked: Sequence[Question]) -> list[Answer]:
-        session, answers = self.remover.open(asked[0].sample.image), []
+        answers, opened = [], dict[int, "Session"]()  # The segmenter reads each photo once.
         for question in asked:
             sample, given = question.sample, question.row == "true_mask"
             if given and not sample.shadow.any():
                 answers.append(Answer(question.row, sample, sample.image))
                 continue
-            result = session.predict(ShadowMask(sample.shadow) if given else question.prompt)
+            if id(sample.image) not in opened:
+                opened[id(sample.image)] = self.remover.open(sample.image)
+            result = opened[id(sample.image)].predict(ShadowMask(sample.shadow) if given else question.prompt)
             answers.append(Answer(question.row, sample, result.image, None if given else result.mask))
         return answers

@@ -1,9 +1,8 @@
 """The steps of the field's MATLAB scoring script. Pictures are B x 3 x H x W floats in [0, 1]."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import torch
-from kornia.filters import get_gaussian_kernel1d
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -15,11 +14,12 @@ _SRGB_TO_XYZ_D50 = (
     (0.0139322, 0.0971045, 0.7141733),
 )
 _D50 = (0.96422, 1.0, 0.82521)
-_TAPS = get_gaussian_kernel1d(11, 1.5)
+_TAPS = (torch.arange(-5, 6).square() / (-2 * 1.5**2)).softmax(dim=0).tolist()
+"""A Gaussian of sigma 1.5."""
 
 
 @lru_cache(maxsize=64)
-def _bicubic(source: int, result: int) -> Tensor:
+def _bicubic(source: int, result: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """The result x source matrix of MATLAB's `imresize`: antialiased bicubic (a = -0.5) with mirrored borders."""
     stretch = max(1.0, source / result)
     centres = (torch.arange(result, dtype=torch.float64)[:, None] + 0.5) * source / result - 0.5
@@ -28,18 +28,28 @@ def _bicubic(source: int, result: int) -> Tensor:
     weights = torch.where(x <= 1, (1.5 * x - 2.5) * x**2 + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2))
     folded = taps.long() % (2 * source)
     mirrored = torch.minimum(folded, 2 * source - 1 - folded)
-    return weights.new_zeros(result, source).scatter_add_(1, mirrored, weights / weights.sum(dim=1, keepdim=True))
+    matrix = weights.new_zeros(result, source).scatter_add_(1, mirrored, weights / weights.sum(dim=1, keepdim=True))
+    return matrix.to(device, dtype)
+
+
+@cache
+def _colour_constants(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """sRGB to XYZ, the white point, and the Gaussian across the colours. A copy in every call would stall a GPU."""
+    neighbours = (torch.arange(3)[:, None] + torch.arange(-5, 6)).clamp(0, 2)
+    blur = torch.zeros(3, 3).scatter_add_(1, neighbours, torch.tensor(_TAPS).expand(3, -1))
+    return torch.tensor(_SRGB_TO_XYZ_D50, device=device), torch.tensor(_D50, device=device), blur.to(device)
 
 
 def resize(pictures: Tensor, height: int, width: int) -> Tensor:
     """Not clipped."""
     if pictures.shape[-2:] == (height, width):
         return pictures
-    return (
-        _bicubic(pictures.shape[-2], height).to(pictures)
-        @ pictures
-        @ _bicubic(pictures.shape[-1], width).to(pictures).T
+    down, across = (
+        _bicubic(source, result, pictures.device, pictures.dtype)
+        for source, result in zip(pictures.shape[-2:], (height, width), strict=True)
     )
+    with torch.autocast(pictures.device.type, enabled=False):
+        return down @ pictures @ across.T
 
 
 def resize_mask(mask: Tensor, height: int, width: int) -> Tensor:
@@ -49,12 +59,12 @@ def resize_mask(mask: Tensor, height: int, width: int) -> Tensor:
 
 def xyz(pictures: Tensor) -> Tensor:
     light = torch.where(pictures > 0.04045, ((pictures.clamp_min(0) + 0.055) / 1.055) ** 2.4, pictures / 12.92)
-    return torch.einsum("oc,bchw->bohw", pictures.new_tensor(_SRGB_TO_XYZ_D50), light)
+    return torch.einsum("oc,bchw->bohw", _colour_constants(pictures.device)[0], light)
 
 
 def lab(pictures: Tensor) -> Tensor:
     """CIELAB under D50, as MATLAB's `makecform('srgb2lab')`. Libraries, kornia among them, use D65."""
-    relative = xyz(pictures) / pictures.new_tensor(_D50).view(3, 1, 1)
+    relative = xyz(pictures) / _colour_constants(pictures.device)[1].view(3, 1, 1)
     x, y, z = torch.where(
         relative > 216 / 24389, relative.clamp_min(0) ** (1 / 3), relative * 841 / 108 + 4 / 29
     ).unbind(1)
@@ -63,10 +73,8 @@ def lab(pictures: Tensor) -> Tensor:
 
 def _blur_volume(volumes: Tensor) -> Tensor:
     """A Gaussian along the last three axes, with replicated borders. Shifted sums beat a convolution here."""
-    neighbours = (torch.arange(3)[:, None] + torch.arange(-5, 6)).clamp(0, 2)
-    across_colours = torch.zeros(3, 3).scatter_add_(1, neighbours, _TAPS.expand(3, -1)).to(volumes)
-    mixed = (across_colours @ volumes.flatten(2)).view(volumes.shape)
-    blurred, (first, *taps) = F.pad(mixed, (5, 5, 5, 5), mode="replicate"), _TAPS[0].tolist()
+    mixed = (_colour_constants(volumes.device)[2] @ volumes.flatten(2)).view(volumes.shape)
+    blurred, (first, *taps) = F.pad(mixed, (5, 5, 5, 5), mode="replicate"), _TAPS
     for axis in (2, 3):
         padded, length = blurred, volumes.shape[axis]
         blurred = first * padded.narrow(axis, 0, length)
@@ -75,12 +83,13 @@ def _blur_volume(volumes: Tensor) -> Tensor:
     return blurred
 
 
-def ssim(first: Tensor, second: Tensor) -> Tensor:
-    """Each picture's SSIM as one H x W x 3 volume: the Gaussian runs across the colours too."""
-    products = (first, second, first.square() + second.square(), first * second)
-    mean_1, mean_2, squares, cross = map(_blur_volume, products)
-    both, mean_squares = mean_1 * mean_2, mean_1.square() + mean_2.square()
-    similarity = (
-        (2 * both + 1e-4) * (2 * (cross - both) + 9e-4) / ((mean_squares + 1e-4) * (squares - mean_squares + 9e-4))
-    )
-    return similarity.mean(dim=(1, 2, 3))
+def moments(first: Tensor, second: Tensor) -> list[Tensor]:
+    """The local means that SSIM needs, with each picture as one H x W x 3 volume."""
+    return [_blur_volume(x) for x in (first, second, first.square().addcmul_(second, second), first * second)]
+
+
+def ssim(mean_1: Tensor, mean_2: Tensor, squares: Tensor, cross: Tensor) -> Tensor:
+    """Each picture's SSIM, from `moments`."""
+    both, mean_squares = mean_1 * mean_2, mean_1.square().addcmul_(mean_2, mean_2)
+    contrast = (cross - both).mul_(2).add_(9e-4) / (squares - mean_squares).add_(9e-4)
+    return contrast.mul_(both.mul_(2).add_(1e-4)).div_(mean_squares.add_(1e-4)).mean(dim=(1, 2, 3))

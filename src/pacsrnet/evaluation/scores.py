@@ -1,6 +1,6 @@
 """Scoring a whole split, and the scores file that `train`, `eval` and `score` write."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pacsrnet.data.decode import SUFFIXES, read_picture, write_png
+from pacsrnet.data.decode import write_png
 from pacsrnet.data.folder import Pairs
-from pacsrnet.data.layouts import sample_name
 from pacsrnet.data.sample import HeldOut, Sample
-from pacsrnet.errors import InputError, listed
-from pacsrnet.evaluation.evaluator import Answer, Evaluator
-from pacsrnet.evaluation.methods import Method, NetworkAlone, imprecise_clicks, questions
-from pacsrnet.files import csv_text, files_in, new_folder, write_json, write_text
+from pacsrnet.evaluation.batches import batches, on_host
+from pacsrnet.evaluation.evaluator import Evaluator
+from pacsrnet.evaluation.questions import Answer, Method, imprecise_clicks, questions
+from pacsrnet.evaluation.result_files import ResultFiles, size_of
+from pacsrnet.files import csv_text, new_folder, write_json, write_text
 from pacsrnet.provenance import code_version
 
 FORMAT = 1
@@ -40,11 +40,12 @@ def per_image_file(scores_file: Path) -> Path:
     return scores_file.with_name(f"{scores_file.stem}.per_image.csv")
 
 
-def _each_sample(held_out: HeldOut, evaluator: Evaluator) -> Iterator[Sample]:
-    for index in tqdm(range(len(held_out.samples)), desc=f"Scoring {held_out.split}", delay=2, mininterval=2):
-        sample = held_out.samples[index]
-        evaluator.add(Answer("input", sample, sample.image))
-        yield sample
+def _in_batches(held_out: HeldOut, evaluator: Evaluator) -> Iterator[list[Sample]]:
+    """The samples, whose untouched inputs are scored on the way."""
+    places = tqdm(range(len(held_out.samples)), desc=f"Scoring {held_out.split}", delay=2, mininterval=2)
+    for samples in batches(map(held_out.samples.__getitem__, places), lambda s: s.shadow.size, evaluator.device):
+        evaluator.add(*(Answer("input", sample, sample.image) for sample in samples))
+        yield samples
 
 
 def _scores(name: str, held_out: HeldOut, evaluator: Evaluator, **more: Any) -> Scores:
@@ -58,6 +59,7 @@ def _scores(name: str, held_out: HeldOut, evaluator: Evaluator, **more: Any) -> 
         "source": held_out.source,
         "resolution": "native" if evaluator.native else "256x256",
         "notes": list(held_out.notes),
+        "leaks": dict(held_out.leaks),
         "code": code_version(),
         **more,
         "rows": evaluator.summary(),
@@ -74,59 +76,50 @@ def evaluate(
     native: bool = False,
     save: Path | None = None,
     between_samples: Callable[[], None] = lambda: None,
+    with_cost: bool = True,
 ) -> Scores:
     """Score weights with every prompt kind that both they and the data have. `save` gets a folder per row."""
-    evaluator, clicks, usage = Evaluator(native), Evaluator(native, brief=True), method.weights.usage
+    from pacsrnet.evaluation.cost import cost  # `score` needs no network.
+
+    usage, network, alone = method.weights.usage, method.weights.network, method.scored == "network"
+    device = next(network.parameters()).device
+    evaluator, clicks = (
+        Evaluator(native, brief, device if device.type == "cuda" else "cpu") for brief in (False, True)
+    )
     with new_folder(save) if save else nullcontext() as folder:
-        for sample in _each_sample(held_out, evaluator):
+        for samples in _in_batches(held_out, evaluator):
             between_samples()
-            exact = list(questions(sample, usage.prompts))
-            imprecise = list(imprecise_clicks(sample)) if sample.subjects and "dot" in usage.prompts else []
+            exact = [question for sample in samples for question in questions(sample, usage.prompts)]
+            imprecise = [q for s in samples if s.subjects and "dot" in usage.prompts for q in imprecise_clicks(s)]
             answers = method.answer(exact + imprecise)
-            for answer in answers[len(exact) :]:
-                clicks.add(answer)
+            evaluator.add(*answers[: len(exact)])
+            clicks.add(*answers[len(exact) :])
             for answer in answers[: len(exact)]:
-                evaluator.add(answer)
                 if folder:
-                    write_png(folder / answer.row / f"{sample.name}.png", answer.image)
+                    write_png(folder / answer.row / f"{answer.sample.name}.png", on_host(answer.image))
                 if folder and answer.mask is not None:
-                    write_png(folder / f"{answer.row}_mask" / f"{sample.name}.png", answer.mask >= 0.5)
-    alone = isinstance(method, NetworkAlone)
+                    write_png(folder / f"{answer.row}_mask" / f"{answer.sample.name}.png", on_host(answer.mask) >= 0.5)
     return _scores(
         name,
         held_out,
         evaluator,
-        scored="network" if alone else "pipeline",
-        network_size=f"{usage.size}x{usage.size}" if sample.subjects or not alone else "native",
+        scored=method.scored,
+        network_size=f"{usage.size}x{usage.size}" if samples[0].subjects or not alone else "native",
         weights=method.weights.origin,
         training_code=[trained] if (trained := method.weights.origin.get("source_hash")) else [],
         robustness=clicks.summary(),
+        **(cost(network)._asdict() if alone and with_cost else {}),
     )
-
-
-def result_files(folder: Path, names: list[str]) -> dict[str, Path]:
-    """Each sample's picture in a method's results. A missing one is an error, never a smaller test set."""
-    if not folder.is_dir():
-        raise InputError(f"The results folder {folder} does not exist.")
-    found = defaultdict(list)
-    for path in files_in(folder, SUFFIXES):
-        found[sample_name(path.name)].append(path)
-    if missing := [name for name in names if name not in found]:
-        raise InputError(
-            f"{folder} lacks {len(missing)} of {len(names)} results, as NAME.png or .jpg:{listed(missing)}"
-        )
-    if twice := [" and ".join(path.name for path in found[name]) for name in names if len(found[name]) > 1]:
-        raise InputError(f"{folder} has two results for one sample:{listed(twice)}")
-    return {name: found[name][0] for name in names}
 
 
 def score_pictures(name: str, folder: Path, held_out: HeldOut, native: bool = False) -> Scores:
     """Score any method's pictures, which carry their samples' names."""
     assert isinstance(held_out.samples, Pairs)
-    files, evaluator = result_files(folder, [pair.name for pair in held_out.samples.pairs]), Evaluator(native)
-    for sample in _each_sample(held_out, evaluator):
-        picture = read_picture(files[sample.name])
-        if native and picture.shape != sample.target.shape:
-            raise InputError(f"{files[sample.name]} is not the size of its target, which --native needs.")
-        evaluator.add(Answer("result", sample, picture))
-    return _scores(name, held_out, evaluator, scored="pictures", results_path=str(folder.resolve()))
+    files, evaluator = ResultFiles(folder, [pair.name for pair in held_out.samples.pairs]), Evaluator(native)
+    resized: Counter[str] = Counter()
+    for samples in _in_batches(held_out, evaluator):
+        answers = [Answer("result", sample, files.read(sample, native)) for sample in samples]
+        evaluator.add(*answers)
+        resized.update(size_of(a.image.shape) for a in answers if a.image.shape != a.sample.target.shape)
+    more = {"results_path": str(folder.resolve()), "resized": dict(resized), "unused_results": files.unused}
+    return _scores(name, held_out, evaluator, scored="pictures", **more)

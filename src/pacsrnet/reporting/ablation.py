@@ -1,63 +1,49 @@
 """The paper's Table 2 over seeds: means, spreads, and paired differences from the base."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from matplotlib.figure import Figure
-from scipy import stats
+from scipy.special import stdtrit
 
-from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
-from pacsrnet.reporting.plots import plain, png
-from pacsrnet.reporting.tables import Summary, Table, describe, different_code
+from pacsrnet.reporting import summaries
+from pacsrnet.reporting.plots import plain
+from pacsrnet.reporting.summaries import COST_COLUMNS, METRICS, Results, mean_of_rows, over_seeds, paper_name
+from pacsrnet.reporting.table import Cell, Column, Interval, Number, Row, Table
 
 _SETTINGS = {"true_mask": "with the true mask", "end_to_end": "end to end"}
-_DIGITS = {"psnr": 2, "ssim": 4, "lab_mae": 3, "iou": 3}
+_COLUMNS = METRICS | {"iou": Column("IoU", 3, "↑")}
 
 
 def paired_difference(variant: Mapping[int, float], base: Mapping[int, float]) -> tuple[float, float | None] | None:
     """The mean difference over shared seeds, and the half-width of its 95% t-interval, which one seed cannot give."""
     differences = [variant[seed] - base[seed] for seed in variant if seed in base]
-    if len(differences) < 2:
+    if (count := len(differences)) < 2:
         return (differences[0], None) if differences else None
-    return fmean(differences), float(stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences))
-
-
-def _value(summary: Summary, setting: str, metric: str) -> float | None:
-    """End to end is the mean over the paper's prompts, or on data without subjects over the shadow prompts."""
-    rows = summary["rows"]
-    prompts = [kind for kind in SUBJECT_KINDS if kind in rows] or [kind for kind in SHADOW_KINDS if kind in rows]
-    chosen = [rows[name] for name in (prompts if setting == "end_to_end" else [setting])]
-    values = [value for row in chosen if (value := row["all"].get(metric, row.get(metric))) is not None]
-    return fmean(values) if values else None
-
-
-def _spread(values: Sequence[float], digits: int) -> str:
-    if len(values) < 2:
-        return f"{values[0]:.{digits}f}" if values else "-"
-    return f"{fmean(values):.{digits}f} ± {stdev(values):.{digits}f}"
+    return fmean(differences), float(stdtrit(count - 1, 0.975) * stdev(differences) / count**0.5)
 
 
 @dataclass(frozen=True)
 class Ablation:
-    results: Mapping[str, Mapping[int, Summary]]
+    results: Results
     """Each variant's scores by seed. The first variant is the base."""
-    failures: Sequence[str] = ()
 
     @property
     def base(self) -> str:
         return next(iter(self.results))
 
     @property
-    def _reference(self) -> Summary | None:
-        return next((summary for seeds in self.results.values() for summary in seeds.values()), None)
-
-    def _comparable(self, variant: str) -> dict[int, Summary]:
-        wanted = self._reference and self._reference["fingerprint"]
-        return {seed: summary for seed, summary in self.results[variant].items() if summary["fingerprint"] == wanted}
+    def comparable(self) -> Results:
+        """Without what was scored on another test set than the first result."""
+        wanted = [summary["fingerprint"] for summary in summaries.every(self.results)[:1]]
+        return {
+            variant: {seed: summary for seed, summary in seeds.items() if summary["fingerprint"] in wanted}
+            for variant, seeds in self.results.items()
+        }
 
     def _values(self, variant: str, setting: str, metric: str) -> dict[int, float]:
-        values = {seed: _value(summary, setting, metric) for seed, summary in self._comparable(variant).items()}
+        values = {seed: mean_of_rows(summary, setting, metric) for seed, summary in self.comparable[variant].items()}
         return {seed: value for seed, value in values.items() if value is not None}
 
     def difference(self, variant: str, setting: str) -> tuple[float, float | None] | None:
@@ -65,66 +51,56 @@ class Ablation:
             return None
         return paired_difference(self._values(variant, setting, "psnr"), self._values(self.base, setting, "psnr"))
 
-    def _row(self, variant: str, setting: str) -> list[str]:
-        cells = [_spread(list(self._values(variant, setting, m).values()), digits) for m, digits in _DIGITS.items()]
-        mean, margin = self.difference(variant, setting) or (None, None)
-        interval = "-" if mean is None or margin is None else f"{mean - margin:+.2f} to {mean + margin:+.2f}"
-        seeds = str(len(self._comparable(variant))) if self.results[variant] else "failed"
-        return [variant, seeds, *cells, "-" if mean is None else f"{mean:+.2f}", interval]
+    def _row(self, variant: str, setting: str, metrics: list[str]) -> Row:
+        seeds, (mean, margin) = self.comparable[variant], self.difference(variant, setting) or (None, None)
+        cells: list[Cell] = [
+            Number(len(seeds)) if self.results[variant] else "failed",
+            *(over_seeds(self._values(variant, setting, metric).values()) for metric in metrics),
+            *summaries.cost_cells(seeds),
+            None if mean is None else Number(mean),
+            None if mean is None or margin is None else Interval(mean - margin, mean + margin),
+        ]
+        return Row(variant, cells, printed=paper_name(variant))
 
-    def tables(self) -> list[Table]:
-        reference = self._reference
-        header = [
-            "Variant",
-            "Seeds",
-            "PSNR",
-            "SSIM",
-            "RMSE (Lab MAE)",
-            "IoU",
-            f"PSNR minus {self.base}",
-            "95% interval",
-        ]
-        untouched = []
-        if reference:
-            row = reference["rows"]["input"]["all"]
-            untouched = [
-                ["input", "-", *(_spread([row[m]] if m in row else [], d) for m, d in _DIGITS.items()), "-", "-"]
-            ]
-        hashes = [
-            (name, sorted({h for s in seeds.values() for h in s["training_code"]}))
-            for name, seeds in self.results.items()
-        ]
+    def tables(self, name: str = "ablation") -> list[Table]:
+        results, reference = self.comparable, next(iter(summaries.every(self.results)), None)
         notes = [
-            "All-region mean ± standard deviation over seeds. Differences are paired by seed, with t-intervals.",
+            "Scores are of all regions. The best is bold and the second underlined.",
+            f"Differences from {paper_name(self.base)} are paired by seed, with t-intervals.",
+            summaries.RMSE_NOTE,
+            *summaries.notes(results),
             *(
-                f"{name} was scored on another test set, so it is left out."
-                for name, seeds in self.results.items()
-                if len(self._comparable(name)) < len(seeds)
+                f"{variant} was scored on another test set, so it is left out."
+                for variant, seeds in self.results.items()
+                if len(results[variant]) < len(seeds)
             ),
-            *different_code(hashes),
-            *self.failures,
         ]
-        where = f": {describe(reference)}" if reference else ""
-        return [
-            Table(
-                f"ablation-{setting}",
-                f"Ablations {words}{where}",
-                header,
-                [*untouched, *(self._row(variant, setting) for variant in self.results)],
-                notes if setting == "end_to_end" else [],
+        tables = []
+        for setting, words in _SETTINGS.items():
+            metrics = [metric for metric in _COLUMNS if metric != "iou" or setting == "end_to_end"]
+            rows = [self._row(variant, setting, metrics) for variant in results]
+            if reference:
+                untouched = [over_seeds([mean_of_rows(reference, "input", metric)]) for metric in metrics]
+                rows.insert(0, Row("input", [None, *untouched, *[None] * 4], None, "input", "Input"))
+            columns = [Column("Seeds"), *(_COLUMNS[metric] for metric in metrics), *COST_COLUMNS]
+            columns += [Column("PSNR difference", 2, signed=True), Column("95% interval", 2, signed=True)]
+            title = f"Ablations {words}" + (f" on {summaries.describe(reference)}" if reference else "")
+            tables.append(
+                Table(f"{name}-{setting}", title, "Variant", columns, rows, notes, summaries.remarks(results))
             )
-            for setting, words in _SETTINGS.items()
-        ]
+        return tables
 
-    def plot(self) -> bytes:
+    def plot(self) -> Figure:
         variants = list(self.results)[1:]
-        figure = Figure((9, 1.4 + 0.45 * len(variants)), layout="constrained")
+        figure = Figure((7, 1.2 + 0.35 * len(variants)), dpi=150, layout="constrained")
         for axes, (setting, words) in zip(figure.subplots(1, 2, sharey=True), _SETTINGS.items(), strict=True):
             for place, variant in enumerate(variants):
                 if difference := self.difference(variant, setting):
                     axes.errorbar(difference[0], place, xerr=difference[1], fmt="o", color="C0", capsize=4)
             axes.axvline(0, color="grey", linewidth=1)
-            axes.set(title=words.capitalize(), xlabel=plain(f"PSNR minus {self.base} (dB), with 95% interval"))
+            axes.set_title(words.capitalize(), fontsize=9)
+            axes.set_xlabel(plain(f"PSNR minus {self.base} (dB), with 95% interval"), fontsize=8)
             axes.set_yticks(range(len(variants)), map(plain, variants))
             axes.set_ylim(max(1, len(variants)) - 0.5, -0.5)
-        return png(figure)
+            axes.tick_params(labelsize=8)
+        return figure

@@ -1,8 +1,7 @@
-"""The paper's Figures 3 to 7, and the worst cases, for any weights and data."""
+"""The paper's Figures 3 to 7, error maps and the worst cases, for any weights and data."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -10,19 +9,19 @@ import numpy as np
 from pacsrnet.data.folder import Pairs
 from pacsrnet.data.sample import Sample, Split
 from pacsrnet.data.scenes.source import SceneSplit, scene_sample
-from pacsrnet.evaluation.methods import Method, NetworkAlone, Question, questions
+from pacsrnet.evaluation.batches import on_host
+from pacsrnet.evaluation.evaluator import Evaluator
+from pacsrnet.evaluation.methods import NetworkAlone
+from pacsrnet.evaluation.questions import Answer, Method, Question, questions
 from pacsrnet.models.weights import Weights
 from pacsrnet.prompts.marks import marked
-from pacsrnet.prompts.view import View
-from pacsrnet.reporting.plots import CELL, grid, mosaic
-from pacsrnet.reporting.tables import ROW_LABELS
+from pacsrnet.prompts.view import View, resize
+from pacsrnet.reporting.choice import Shown, spread
+from pacsrnet.reporting.plates import Plate, Tile, as_picture, heat
+from pacsrnet.reporting.summaries import paper_name
+from pacsrnet.reporting.tables import row_name
 
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    png: bytes
+_PREVIEW, _ZOOM, _WORST_ERROR = 192, 0.16, 40
 
 
 def _asked(method: Method, sample: Sample) -> list[Question]:
@@ -31,100 +30,144 @@ def _asked(method: Method, sample: Sample) -> list[Question]:
     return asked[1:] or asked
 
 
-def _prompted(question: Question) -> np.ndarray:
+def _prompted(question: Question) -> Tile:
+    """A small picture is enlarged first, so that the mark does not hide it."""
     height, width = question.sample.shadow.shape
-    scale = CELL / max(height, width)
-    view = View(0, 0, width, height, max(1, round(width * scale)), max(1, round(height * scale)))
-    return marked((view.picture(question.sample.image) * 255).round().astype(np.uint8), [view.prompt(question.prompt)])
+    scale = -(-_PREVIEW // max(height, width))
+    view = View(0, 0, width, height, width * scale, height * scale)
+    picture = question.sample.image.repeat(scale, axis=0).repeat(scale, axis=1)
+    return Tile(marked(picture, [question.prompt.moved(view)]))
 
 
-def spread(samples: Split, count: int) -> list[Sample]:
-    return [samples[i] for i in np.linspace(0, len(samples) - 1, min(count, len(samples))).astype(int).tolist()]
+def _scored(sample: Sample, picture: np.ndarray, native: bool) -> Tile:
+    """With its all-region PSNR, by the protocol."""
+    evaluator = Evaluator(native, brief=True)
+    evaluator.add(Answer("tile", sample, picture))
+    return Tile(picture, f"{evaluator.summary()['tile']['all']['psnr']:.2f} dB")
 
 
-def _one_photo(samples: Split) -> list[Sample]:
-    """Up to three samples of one photo, each about another subject; failing that, of different photos."""
+def _cases(method: Method, samples: Sequence[Sample], native: bool) -> list[list[Tile]]:
+    asked = [_asked(method, sample)[0] for sample in samples]
+    return [
+        [
+            _prompted(question),
+            Tile(question.sample.shadow if answer.mask is None else on_host(answer.mask)),
+            Tile(question.sample.shadow),
+            _scored(question.sample, on_host(answer.image), native),
+            Tile(question.sample.target),
+        ]
+        for question, answer in zip(asked, method.answer(asked), strict=True)
+    ]
+
+
+def preview(weights: Weights, samples: Split) -> np.ndarray:
+    """A few validation samples, as one picture: prompt, mask used, true mask, result and target."""
+    rows = []
+    for tiles in _cases(NetworkAlone(weights), [samples[place] for place in spread(range(len(samples)), 4)], False):
+        height, width = tiles[-1].pixels.shape[:2]
+        size = _PREVIEW, int(np.clip(_PREVIEW * height / width, 1, 2 * _PREVIEW))
+        cells = [resize(as_picture(tile.pixels), *size) for tile in tiles]
+        rows.append(np.hstack([np.pad(cell, ((0, 4), (0, 4), (0, 0)), constant_values=255) for cell in cells]))
+    return np.vstack(rows)
+
+
+def worst_cases(method: Method, samples: Sequence[Sample], native: bool) -> Plate:
+    rows = [(sample.name, tiles) for sample, tiles in zip(samples, _cases(method, samples, native), strict=True)]
+    columns = ["Prompt", "Mask used", "True mask", "Result", "Target"]
+    return Plate("worst", "The worst cases: the least gain in all-region PSNR over the input.", columns, rows)
+
+
+def one_photo(samples: Split) -> list[Sample]:
+    """Up to three samples of one photo, each about another subject. Empty if the data has none such."""
     if isinstance(samples, SceneSplit):
         for index in range(min(len(samples), 30)):
             scene, subjects = samples.scene(index)
             if len(subjects) >= 3:
                 return [scene_sample(scene, [subject]) for subject in subjects[:3]]
-    if isinstance(samples, Pairs):
-        [(photo, count)] = Counter(pair.photo for pair in samples.pairs).most_common(1)
-        if count > 1 and "dot" in samples.kinds:
-            return [samples[index] for index in [i for i, p in enumerate(samples.pairs) if p.photo == photo][:3]]
-    return spread(samples, 3)
+    if isinstance(samples, Pairs) and "dot" in samples.kinds:
+        photos = [pair.name.rpartition("_")[0] + pair.photo for pair in samples.pairs]
+        [(photo, count)] = Counter(photos).most_common(1)
+        if count > 1:
+            return [
+                samples[index] for index, each in enumerate(photos) if each == photo and photos[:index].count(each) < 3
+            ]
+    return []
 
 
-def _case(method: Method, sample: Sample) -> list[np.ndarray]:
-    question = _asked(method, sample)[0]
-    [answer] = method.answer([question])
-    mask = sample.shadow if answer.mask is None else answer.mask
-    return [_prompted(question), mask, question.sample.shadow, answer.image, question.sample.target]
-
-
-def preview(weights: Weights, samples: Split) -> np.ndarray:
-    """A few validation samples: prompt, mask used, true mask, result and target."""
-    return mosaic([_case(NetworkAlone(weights), sample) for sample in spread(samples, 4)])
-
-
-def _by_row(method: Method, samples: list[Sample]) -> dict[str, list[Question]]:
+def _by_row(method: Method, samples: Sequence[Sample]) -> dict[str, list[Question]]:
     """The questions that all of the samples have, by row."""
     asked = [{question.row: question for question in _asked(method, sample)} for sample in samples]
     return {row: [each[row] for each in asked] for row in asked[0] if all(row in each for each in asked)}
 
 
-def weights_figures(method: Method, samples: Split) -> Iterator[Picture]:
-    shown = _one_photo(samples)
-    rows = [
-        (ROW_LABELS[row], [picture for q in asked for picture in (_prompted(q), method.answer([q])[0].image)])
-        for row, asked in _by_row(method, shown).items()
-    ]
+def weights_figures(
+    method: Method, subjects: Sequence[Sample], shown: Sequence[Sample], native: bool
+) -> Iterator[Plate]:
+    """Figure 3 of `subjects`, and Figures 4 to 6 of `shown`."""
+    rows = []
+    for row, asked in _by_row(method, subjects).items():
+        results = [_scored(answer.sample, on_host(answer.image), native) for answer in method.answer(asked)]
+        rows.append(
+            (row_name(row), [tile for pair in zip(map(_prompted, asked), results, strict=True) for tile in pair])
+        )
     if rows:
         caption = "Results by prompt and subject (the paper's Figure 3). Only the prompted shadow should go."
-        yield Picture("subjects", caption, grid(rows, ["prompt", "result"] * len(shown)))
+        yield Plate("subjects", caption, ["Prompt", "Result"] * len(subjects), rows)
 
-    shown = spread(samples, 4)
     by_row = {row: asked for row, asked in _by_row(method, shown).items() if row != "true_mask"}
     if not by_row:
         return
     rows = []
-    for sample, asked in zip(shown, zip(*by_row.values(), strict=True), strict=True):
-        masks = [np.asarray(answer.mask) for answer in method.answer(asked)]
-        rows.append((sample.name, [_prompted(asked[0]), sample.shadow, *masks]))
-    caption = "Predicted shadow masks by prompt (Figures 5 and 6)."
-    yield Picture("masks", caption, grid(rows, ["prompt", "true mask", *(ROW_LABELS[row] for row in by_row)]))
+    for sample, each in zip(shown, zip(*by_row.values(), strict=True), strict=True):
+        masks = [Tile(on_host(answer.mask)) for answer in method.answer(each) if answer.mask is not None]
+        rows.append((sample.name, [_prompted(each[0]), Tile(sample.shadow), *masks]))
+    columns = ["Prompt", "True mask", *(row_name(row).capitalize() for row in by_row)]
+    yield Plate("masks", "Predicted shadow masks by prompt (Figures 5 and 6).", columns, rows)
     if method.weights.network.config.guidance:
         yield _guidance(NetworkAlone(method.weights), next(iter(by_row.values()))[:3])
 
 
-def _guidance(network: NetworkAlone, asked: Sequence[Question]) -> Picture:
+def _guidance(network: NetworkAlone, asked: Sequence[Question]) -> Plate:
     rows, stride = [], network.weights.network.config.stride
     for question in asked:
-        (seen, output), maps = network.run([question]), []
+        (_, seen, output), maps = network.run([question]), []
         for scale, features in enumerate(output.features):
             height, width = (-(-side // (stride * 2**scale)) for side in seen.shape[2:])
             features = features[0, :, :height, :width].float().cpu()
             energy = (features - features.mean(dim=(1, 2), keepdim=True)).norm(dim=0).numpy()
-            levels = (255 * (energy - energy.min()) / (np.ptp(energy) + 1e-9)).astype(np.uint8)
-            levels = cv2.resize(levels, question.sample.shadow.shape[::-1], interpolation=cv2.INTER_NEAREST)
-            maps.append(cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB))
+            maps.append(Tile(heat((energy - energy.min()) / (np.ptp(energy) + 1e-9))))
         rows.append((question.sample.name, [_prompted(question), *maps]))
     caption = "Guidance at each scale (Figure 4): how far each feature vector is from the picture's mean."
-    return Picture("guidance", caption, grid(rows, ["prompt", *(f"1/{stride * 2**s}" for s in range(len(maps)))]))
+    return Plate("guidance", caption, ["Prompt", *(f"1/{stride * 2**scale}" for scale in range(len(maps)))], rows)
 
 
-def worst_cases(method: Method, samples: Sequence[Sample]) -> Picture:
-    rows = [(sample.name, _case(method, sample)) for sample in samples]
-    columns = ["prompt", "mask used", "true mask", "result", "target"]
-    return Picture("worst", "The worst cases: the least gain in all-region PSNR over the input.", grid(rows, columns))
+def _zoom(shown: Shown, errors: Sequence[np.ndarray]) -> tuple[float, float, float]:
+    """Unless the user chose, the stretch of the shadow's edge where the methods together err most."""
+    shadow = shown.sample.shadow
+    (height, width), side = shadow.shape, max(1, round(_ZOOM * min(shadow.shape)))
+    edge = cv2.morphologyEx(shadow.astype(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    worst = cv2.minMaxLoc(cv2.blur(np.mean(errors, axis=0), (side, side)) * edge + edge)[3]
+    x, y = np.clip(np.subtract(shown.zoom or worst, side // 2), 0, (width - side, height - side)).tolist()
+    return x / width, y / height, side / min(height, width)
 
 
-def first_result(method: Method) -> Callable[[Sample], np.ndarray]:
-    return lambda sample: method.answer(_asked(method, sample)[:1])[0].image
-
-
-def side_by_side(methods: Sequence[tuple[str, Callable[[Sample], np.ndarray]]], samples: Split) -> Picture:
-    rows = [(s.name, [s.image, *(result(s) for _, result in methods), s.target]) for s in spread(samples, 4)]
-    columns = ["input", *(name for name, _ in methods), "target"]
-    return Picture("methods", "Methods side by side (Figure 7).", grid(rows, columns))
+def side_by_side(
+    results: Mapping[str, Sequence[np.ndarray]], shown: Sequence[Shown], native: bool = False
+) -> list[Plate]:
+    """Figure 7 and its error maps, from each method's result for each sample."""
+    pictures, errors = [], []
+    for each, own in zip(shown, zip(*results.values(), strict=True), strict=True):
+        sample, target = each.sample, each.sample.target
+        tiles = [_scored(sample, picture, native) for picture in (sample.image, *own)]
+        wrong = [np.abs(resize(t.pixels, *target.shape[1::-1]) - target.astype(np.float32)).mean(axis=2) for t in tiles]
+        zoom = _zoom(each, wrong[1:])
+        first, *rest = (tile._replace(zoom=zoom) for tile in [*tiles, Tile(target)])
+        pictures.append((sample.name, [first, Tile(sample.shadow), *rest]))
+        maps = [Tile(heat(error / _WORST_ERROR), tile.text) for error, tile in zip(wrong, tiles, strict=True)]
+        errors.append((sample.name, [Tile(sample.image), *maps]))
+    names, scale = list(map(paper_name, results)), ("Mean absolute error, of 255", _WORST_ERROR)
+    caption = "Methods side by side (Figure 7), with all-region PSNR. Every network is given the mask that is shown."
+    return [
+        Plate("methods", caption, ["Input", "Mask", *names, "Target"], pictures),
+        Plate("errors", "How far each result is from the target.", ["Input", "Untouched", *names], errors, scale),
+    ]

@@ -1,16 +1,29 @@
 """The figures that the paper reports. They are shown beside ours, never in one table with them."""
 
-from pacsrnet.reporting.tables import REMOVAL_COLUMNS, Table
+from collections.abc import Collection, Sequence
 
-_NOTE = [
-    "Published by Chen et al. (IJCAI 2025), not measured here. Their PCSRD split was not released, "
-    "so these do not compare directly with scores on a reconstruction."
-]
+from pacsrnet.reporting.summaries import METRICS
+from pacsrnet.reporting.table import Column, Number, Row, Table
+from pacsrnet.reporting.tables import REMOVAL_COLUMNS
+
+_SOURCE = "Published by Chen et al. (IJCAI 2025), not measured here."
+_SPLIT = "Their PCSRD split was not released, so these do not compare directly with scores on a reconstruction."
 
 
-def _table(name: str, title: str, columns: list[str], rows: dict[str, str]) -> Table:
-    cells = [[method, *values.split()] for method, values in rows.items()]
-    return Table(f"published-{name}", f"Published in the paper: {title}", ["Method", *columns], cells, _NOTE)
+def published(data: Collection[str], ablation: bool = False) -> list[Table]:
+    """The paper's tables for the named datasets: Tables 1 and 3, or for an ablation Table 2."""
+    pcsrd, istd = any(name.startswith("PCSRD (our") for name in data), any("(ISTD+ layout)" in name for name in data)
+    wanted = {"pcsrd": pcsrd, "istd": istd, "masks": pcsrd} if not ablation else {"ablation": pcsrd}
+    return [table for table in PUBLISHED if wanted.get(table.name.removeprefix("published-"))]
+
+
+def _table(name: str, title: str, columns: Sequence[Column], rows: dict[str, str]) -> Table:
+    lines = [
+        Row(method, [Number(float(text), digits=len(text.partition(".")[2])) for text in values.split()])
+        for method, values in rows.items()
+    ]
+    notes = [_SOURCE] if name == "istd" else [_SOURCE, _SPLIT]
+    return Table(f"published-{name}", f"Published in the paper: {title}", "Method", columns, lines, notes)
 
 
 PUBLISHED = [
@@ -46,7 +59,7 @@ PUBLISHED = [
     _table(
         "ablation",
         "Table 2, ablations",
-        ["PSNR", "SSIM", "RMSE (Lab MAE)"],
+        list(METRICS.values()),
         {
             "without SFI": "42.265 0.9888 0.6330",
             "without the sparse branch": "42.384 0.9890 0.6075",
@@ -57,7 +70,7 @@ PUBLISHED = [
     _table(
         "masks",
         "Table 3, predicted masks",
-        ["IoU", "BCE"],
+        [Column("IoU", better="↑"), Column("BCE", better="↓")],
         {"dot": "0.816 0.018", "line": "0.825 0.016", "subject mask": "0.872 0.013"},
     ),
 ]

@@ -1,84 +1,32 @@
 """Reports across runs and scored methods: tables, figures and one self-contained page."""
 
 import base64
-import csv
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import jinja2
-import numpy as np
 
-from pacsrnet.data.decode import read_picture
-from pacsrnet.data.folder import open_folder
-from pacsrnet.data.sample import HeldOut, Sample
-from pacsrnet.data.scenes.source import SceneSplit
-from pacsrnet.errors import InputError, check_format
-from pacsrnet.evaluation.methods import Method, NetworkAlone, Pipeline
-from pacsrnet.evaluation.scores import FORMAT, per_image_file, result_files
-from pacsrnet.files import read_json, read_text, write_bytes, write_text
-from pacsrnet.inference.remover import ShadowRemover
-from pacsrnet.models.weights import load_weights
+from pacsrnet.data.sample import HeldOut
+from pacsrnet.errors import InputError, listed
+from pacsrnet.files import read_json, write_bytes
 from pacsrnet.reporting import figures, plots
-from pacsrnet.reporting.figures import Picture
-from pacsrnet.reporting.published import PUBLISHED
-from pacsrnet.reporting.tables import Table, describe, row_label, score_tables
+from pacsrnet.reporting.choice import chosen_samples, find
+from pacsrnet.reporting.entries import Entry, find_samples
+from pacsrnet.reporting.own_files import replace_report, require_replaceable
+from pacsrnet.reporting.plates import Plate
+from pacsrnet.reporting.plots import Picture
+from pacsrnet.reporting.published import published
+from pacsrnet.reporting.summaries import describe
+from pacsrnet.reporting.table import Table
+from pacsrnet.reporting.table import latex_document as latex_document
+from pacsrnet.reporting.tables import score_tables
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A run folder's `metrics.json`, or a file from `eval` or `score`."""
-
-    file: Path
-    summary: dict[str, Any]
-
-    @classmethod
-    def read(cls, path: Path) -> "Entry":
-        file = path / "metrics.json" if path.is_dir() else path
-        if not file.is_file():
-            raise InputError(
-                f"{file} does not exist. Name finished run folders, or files from `eval` or `score --json`."
-            )
-        summary = read_json(file)
-        check_format(str(file), summary.get("format"), FORMAT)
-        if "rows" not in summary:
-            raise InputError(f"{file} holds no scores. Name a run folder, or a file from `eval` or `score --json`.")
-        return cls(file, summary)
-
-    @property
-    def name(self) -> str:
-        return self.summary["name"]
-
-    @property
-    def is_run(self) -> bool:
-        return self.file.name == "metrics.json" and self.file.with_name("history.json").is_file()
-
-    @property
-    def main_row(self) -> str:
-        rows = [row for row in self.summary["rows"] if row != "input"]
-        return rows[1] if len(rows) > 1 else rows[0]
-
-    def method(self) -> Method:
-        weights = load_weights(self.file.parent if self.is_run else self.summary["weights_path"])
-        if weights.origin != self.summary["weights"]:
-            raise InputError("its weights have changed since they were scored")
-        if self.summary["scored"] == "pipeline":
-            return Pipeline(ShadowRemover(weights, segmenter=self.summary["segmenter"]))
-        return NetworkAlone(weights, native=True)
-
-    def worst(self, count: int) -> list[int]:
-        """The places in the split of the samples that gained least."""
-        psnr: dict[str, dict[str, float]] = defaultdict(dict)
-        for record in csv.DictReader(read_text(per_image_file(self.file)).splitlines()):
-            psnr[record["row"]][record["name"]] = float(record["all.psnr"])
-        gains = [psnr[self.main_row].get(name, np.inf) - before for name, before in psnr["input"].items()]
-        return np.argsort(gains)[:count].tolist()
+Methods = Mapping[str, Sequence[Entry]]
+"""By label. Several entries are the seeds of one experiment."""
 
 
 @dataclass(frozen=True)
@@ -86,103 +34,129 @@ class Section:
     title: str
     tables: Sequence[Table]
     pictures: Sequence[Picture] = ()
-    notes: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
 
 
-def _find_samples(entries: Sequence[Entry], folders: Sequence[Path]) -> HeldOut:
-    """The test set that the entries were scored on, from where they found it or from one of `folders`."""
-    first = entries[0].summary
-    if scenes := first["source"].get("scenes"):
-        found = SceneSplit(**scenes | {"photos": [Path(path) for path in scenes["photos"]]}).held_out()
-        if found.fingerprint == first["fingerprint"]:
-            return found
-    recorded = (Path(path) for entry in entries if (path := entry.summary["source"].get("path")))
-    for folder in dict.fromkeys([*folders, *filter(Path.is_dir, recorded)]):
-        if (found := open_folder(folder).held_out(first["split"])).fingerprint == first["fingerprint"]:
-            return found
-    raise InputError("the data that was scored is no longer where it was; pass it with --data")
+def _methods(entries: Sequence[Entry]) -> Methods:
+    """Runs that differ only in their seed are one method. Methods that share a name get their place as well."""
+    groups: list[list[Entry]] = []
+    for entry in entries:
+        home = next((group for group in groups if all(_other_seed(entry, member) for member in group)), None)
+        if home is None:
+            groups.append(home := [])
+        home.append(entry)
+    uses, labelled = Counter(group[0].name for group in groups), {}
+    for first, *others in groups:
+        short = first.file.resolve().parent.name if first.is_run else first.file.stem
+        labels = [f"{first.name} ({place})" for place in (short, first.file)] if uses[first.name] > 1 else [first.name]
+        labelled[next((label for label in labels if label not in labelled), labels[-1])] = [first, *others]
+    return labelled
 
 
-def _entry_pictures(entry: Entry, held_out: HeldOut) -> tuple[list[Picture], Callable[[Sample], np.ndarray]]:
-    """An entry's own figures, and a function that gives its result for a sample."""
-    if entry.summary["scored"] == "pictures":
-        names = [sample.name for sample in figures.spread(held_out.samples, 4)]
-        files = result_files(Path(entry.summary["results_path"]), names)
-        return [], lambda sample: read_picture(files[sample.name])
-    method = entry.method()
-    worst = figures.worst_cases(method, [held_out.samples[index] for index in entry.worst(4)])
-    return [*figures.weights_figures(method, held_out.samples), worst], figures.first_result(method)
+def _other_seed(first: Entry, second: Entry) -> bool:
+    ours, theirs = first.settings(), second.settings()
+    differing = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+    return first.name == second.name and differing == {"seed"}
 
 
-def _section(entries: Sequence[Entry], prefix: str, find_samples: Callable[[], HeldOut]) -> Section:
-    pictures, results, notes = [], [], []
-    try:
-        held_out = find_samples()
-    except (InputError, OSError) as error:
-        notes.append(f"No pictures: {error}.")
-    else:
-        for number, entry in enumerate(entries, start=1):
-            try:
-                own, result = _entry_pictures(entry, held_out)
-            except (InputError, OSError) as error:
-                notes.append(f"No pictures of {entry.name}: {error}")
+def _plates(methods: Methods, held_out: HeldOut, wishes: Sequence[str], notes: list[str]) -> list[Plate]:
+    """Each method's figures, of its first seed. A method that cannot be shown gets a line in `notes`."""
+    shown, results, plates = chosen_samples(held_out.samples, wishes), {}, []
+    samples = [each.sample for each in shown]
+    subjects = [] if wishes else figures.one_photo(held_out.samples)
+    for number, (label, (entry, *_)) in enumerate(methods.items(), start=1):
+        native = entry.summary["resolution"] == "native"
+        try:
+            results[label] = entry.results(held_out, samples)
+            if entry.summary["scored"] == "pictures":
                 continue
-            results.append((row_label(entry.summary, entry.main_row), result))
-            tag = f"-{number}" if len(entries) > 1 else ""
-            pictures += [Picture(p.name + tag, f"{entry.name}. {p.caption}", p.png) for p in own]
-        if results:
-            pictures.insert(0 if len(results) > 1 else len(pictures), figures.side_by_side(results, held_out.samples))
-    if histories := [(e.name, read_json(e.file.with_name("history.json"))) for e in entries if e.is_run]:
-        pictures.append(Picture("curves", "Training curves.", plots.curves(histories)))
+            method, worst = entry.method, [held_out.samples[place] for place in entry.worst(4)]
+            own = list(figures.weights_figures(method, subjects or samples[:3], samples, native))
+            own += [figures.worst_cases(method, worst, native)] if worst else []
+        except (InputError, OSError) as error:
+            notes.append(f"No pictures of {label}: {error}")
+            continue
+        tag = f"-{number}" if len(methods) > 1 else ""
+        plates += [replace(plate, name=plate.name + tag, caption=f"{label}. {plate.caption}") for plate in own]
+    compared = figures.side_by_side(results, shown, native) if results else []
+    return compared + plates if len(results) > 1 else plates + compared
+
+
+def _section(methods: Methods, held_out: HeldOut | str, prefix: str, wishes: Sequence[str], paper: bool) -> Section:
+    """`held_out` may be the reason that the data is not at hand. `paper` draws at full size, and as PDF too."""
+    notes, pictures, leaks = [], [], []
+    if isinstance(held_out, str):
+        notes.append(f"No pictures: {held_out}.")
+    else:
+        plates = _plates(methods, held_out, wishes, notes)
+        pictures = [plate.picture(pdf=True) if paper else plate.picture(pdf=False, largest=256) for plate in plates]
+        leaks = [note for note in held_out.notes if note.startswith("Leak")]  # Older scores lack them.
+    histories = [
+        (
+            label if len(seeds) == 1 else f"{label}, seed {e.settings()['seed']}",
+            read_json(e.file.with_name("history.json")),
+        )
+        for label, seeds in methods.items()
+        for e in seeds
+        if e.is_run
+    ]
+    if curves := plots.curves(histories):
+        pictures.append(Picture.of("curves", "Training curves.", curves, pdf=paper))
     for note in notes:
         log.warning(note)
-    tables = score_tables([entry.summary for entry in entries], prefix)
-    return Section(describe(entries[0].summary), tables, [replace(p, name=prefix + p.name) for p in pictures], notes)
+    results = {
+        label: {n: entry.summary | {"notes": entry.summary["notes"] + leaks} for n, entry in enumerate(seeds)}
+        for label, seeds in methods.items()
+    }
+    title = describe(next(iter(results.values()))[0])
+    return Section(title, score_tables(results, prefix), [replace(p, name=prefix + p.name) for p in pictures], notes)
 
 
-def _named_apart(entries: Sequence[Entry]) -> Iterator[Entry]:
-    """Entries that share a name get their folder's or file's as well."""
-    uses = Counter((entry.name, entry.summary["scored"]) for entry in entries)
-    for entry in entries:
-        place = entry.file.resolve().parent.name if entry.is_run else entry.file.stem
-        shared = uses[entry.name, entry.summary["scored"]] > 1
-        yield replace(entry, summary=entry.summary | {"name": f"{entry.name} ({place})"}) if shared else entry
-
-
-def _write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
+def _page(title: str, sections: Sequence[Section]) -> dict[str, bytes]:
+    """The page and its figures, by file name."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("pacsrnet.reporting", "."), autoescape=True)
     pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    for picture in (picture for section in sections for picture in section.pictures):
-        write_bytes(path.parent / "figures" / f"{picture.name}.png", picture.png)
-    write_text(path, pages.get_template("report.html.jinja").render(title=title, sections=sections))
+    pictures = [picture for section in sections for picture in section.pictures]
+    files = {f"figures/{p.name}{suffix}": content for p in pictures for suffix, content in p.files.items()}
+    page = pages.get_template("report.html.jinja").render(title=title, sections=sections)
+    return files | {"report.html": page.encode(errors="backslashreplace")}
 
 
-def latex_document(tables: Sequence[Table]) -> str:
-    preamble = "\\documentclass{article}\n\\usepackage[margin=2cm]{geometry}\n\\usepackage{booktabs,graphicx}\n"
-    floats = "".join(table.latex() + ("\\clearpage\n" if n % 4 == 3 else "\n") for n, table in enumerate(tables))
-    return f"{preamble}\\begin{{document}}\n\n{floats}\\end{{document}}\n"
+def write_run_report(folder: Path, held_out: HeldOut, trust: Sequence[str] = ()) -> None:
+    entry = Entry.read(folder, trust)
+    for name, content in _page(entry.name, [_section({entry.name: [entry]}, held_out, "", (), False)]).items():
+        write_bytes(folder / name, content)
 
 
-def write_run_report(folder: Path, held_out: HeldOut) -> None:
-    entry = Entry.read(folder)
-    _write_page(folder / "report.html", entry.name, [_section([entry], "", lambda: held_out)])
+def _located(entries: Sequence[Entry], data: Sequence[Path]) -> HeldOut | str:
+    try:
+        return find_samples(entries, data)
+    except (InputError, OSError) as error:
+        return str(error)
 
 
-def write_report(paths: Sequence[Path], out: Path, data: Sequence[Path] = ()) -> list[Table]:
-    """Each test set gets its own tables and figures. Returns our tables."""
+def write_report(
+    paths: Sequence[Path], out: Path, data: Sequence[Path] = (), samples: Sequence[str] = (), trust: Sequence[str] = ()
+) -> list[Table]:
+    """Each test set gets its own tables and figures. `samples` names those to show. Returns our tables."""
     test_sets = defaultdict(list)
-    for entry in map(Entry.read, dict.fromkeys(paths)):
+    for entry in {entry.file.resolve(): entry for entry in (Entry.read(path, trust) for path in paths)}.values():
         test_sets[entry.summary["fingerprint"], entry.summary["resolution"]].append(entry)
+    require_replaceable(out, ("report.html", "tables.md", "tables.tex"))
+    located = [_located(entries, data) for entries in test_sets.values()]
+    at_hand = [each.samples for each in located if isinstance(each, HeldOut)]
+    if unknown := [wish for wish in samples if not any(find(split, wish) for split in at_hand)]:
+        raise InputError(f"The scored data at hand has no such sample (per_image.csv has the names):{listed(unknown)}")
     sections = [
-        _section(
-            list(_named_apart(entries)), f"set{n}-" if len(test_sets) > 1 else "", partial(_find_samples, entries, data)
-        )
-        for n, entries in enumerate(test_sets.values(), start=1)
+        _section(_methods(entries), held_out, f"set{n}-" if len(test_sets) > 1 else "", samples, paper=True)
+        for n, (entries, held_out) in enumerate(zip(test_sets.values(), located, strict=True), start=1)
     ]
     ours = [table for section in sections for table in section.tables]
-    for table in [*ours, *PUBLISHED]:
-        write_text(out / f"{table.name}.csv", table.csv())
-    write_text(out / "tables.md", "\n".join(table.markdown() for table in [*ours, *PUBLISHED]))
-    write_text(out / "tables.tex", latex_document([*ours, *PUBLISHED]))
-    _write_page(out / "report.html", "Results", [*sections, Section("The paper's own figures", PUBLISHED)])
+    theirs = published({entries[0].summary["data"] for entries in test_sets.values()})
+    texts = {f"{table.name}.csv": table.csv() for table in ours + theirs}
+    texts |= {f"{table.name}.tex": table.latex() for table in ours + theirs}
+    texts["tables.md"] = "\n".join(table.markdown() for table in ours + theirs)
+    texts["tables.tex"] = latex_document(ours + theirs)
+    page = _page("Results", sections + ([Section("The paper's own figures", theirs)] if theirs else []))
+    replace_report(out, {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | page)
     return ours

@@ -1,184 +1,180 @@
-"""Tables of scores, and their Markdown, LaTeX and CSV forms. In each, users' text stays text."""
+"""The paper's Tables 1 and 3, imprecise clicks, and a grid's ranking, for results on one test set."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
-from pacsrnet.files import csv_text
-
-Summary = Mapping[str, Any]
-"""The content of a scores file."""
-
-ROW_LABELS = {
-    "input": "input",
-    "true_mask": "true mask",
-    "dot": "dot",
-    "line": "line",
-    "subject": "subject mask",
-    "shadow_dot": "dot on shadow",
-    "all_shadows": "all shadows",
-}
-_REGIONS = {"shadow": "Shadow", "non_shadow": "Non-shadow", "all": "All"}
-_METRICS = {"psnr": ("PSNR", 2), "ssim": ("SSIM", 4), "lab_mae": ("RMSE (Lab MAE)", 3)}
-REMOVAL_COLUMNS = [f"{region} {name}" for region in _REGIONS.values() for name, _ in _METRICS.values()]
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    """A file name for it."""
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    notes: Sequence[str] = field(default_factory=list)
-
-    def markdown(self) -> str:
-        lines = [list(map(_markdown, self.header)), [":--"] + ["--:"] * (len(self.header) - 1)]
-        lines += [list(map(_markdown, row)) for row in self.rows]
-        body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        return "\n\n".join([f"## {_markdown(self.title)}", body, *map(_markdown, self.notes)]) + "\n"
-
-    def latex(self) -> str:
-        """A float that needs booktabs and graphicx."""
-        header, *rows = ("{}" + " & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
-        lines = [
-            r"\begin{table}[!htbp]\centering",
-            rf"\caption{{{_latex(' '.join([self.title + '.', *self.notes]))}}}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
-            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
-
-    def csv(self) -> str:
-        return csv_text([self.header, *self.rows])
-
-    def text(self) -> str:
-        lines = [self.header, *self.rows]
-        widths = [max(len(line[column]) for line in lines) for column in range(len(self.header))]
-        aligned = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines]
-        return "\n".join([self.title, *aligned, *self.notes]) + "\n"
-
-
-def _markdown(text: str) -> str:
-    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.splitlines()))
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"\dag{}", "\n": " "}
+from pacsrnet.prompts.kinds import SUBJECT_KINDS
+from pacsrnet.reporting.summaries import (
+    COST_COLUMNS,
+    METRICS,
+    RMSE_NOTE,
+    Results,
+    Summary,
+    cost_cells,
+    describe,
+    every,
+    mean_of_rows,
+    notes,
+    over_seeds,
+    own_notes,
+    paper_name,
+    remarks,
 )
+from pacsrnet.reporting.table import Cell, Column, Interval, Number, Row, Table
+
+_ROW_NAMES = {"true_mask": "true mask", "subject": "subject mask", "shadow_dot": "dot on shadow"}
+_REGIONS = {"shadow": "Shadow", "non_shadow": "Non-shadow", "all": "All"}
+REMOVAL_COLUMNS = [replace(column, group=group) for group in _REGIONS.values() for column in METRICS.values()]
+_IOU, _BCE, _COLLATERAL = Column("IoU", 3, "↑"), Column("BCE", 4, "↓"), Column("Collateral", 3, "↓")
+_RANKS = "The best is bold and the second underlined."
+_INTERVALS = "Intervals are 95%, from a bootstrap over photos."
 
 
-def _latex(text: str) -> str:
-    return text.translate(_LATEX)
+def row_name(key: str) -> str:
+    return _ROW_NAMES.get(key, key.replace("_", " "))
 
 
-def number(value: float | None, digits: int) -> str:
-    return "-" if value is None else f"{value:.{digits}f}"
+def _at(summary: Summary, *path: str) -> Any:
+    found: Any = summary
+    for key in path:
+        found = found and found.get(key)
+    return found
 
 
-def _interval(bounds: Sequence[float] | None, digits: int) -> str:
-    return f"{bounds[0]:.{digits}f} to {bounds[1]:.{digits}f}" if bounds else "-"
+def _mean(seeds: Mapping[int, Summary], *path: str) -> Number | None:
+    return over_seeds(_at(summary, *path) for summary in seeds.values())
 
 
-def describe(summary: Summary) -> str:
-    return (
-        f"{summary['data']}, {summary['split']} split, {summary['samples']} samples, scored at {summary['resolution']}"
+def _interval(seeds: Mapping[int, Summary], *path: str) -> Interval | None:
+    """Of a single run. Over several, their spread says more."""
+    bounds = [_at(summary, "intervals", *path) for summary in seeds.values()]
+    return Interval(*bounds[0]) if len(bounds) == 1 and bounds[0] else None
+
+
+def _keys(seeds: Mapping[int, Summary]) -> list[str]:
+    return list(dict.fromkeys(key for summary in seeds.values() for key in summary["rows"] if key != "input"))
+
+
+def _row(label: str, key: str, cells: Sequence[Cell], keys: Sequence[str]) -> Row:
+    """Without subjects, a dot on a shadow has a target of its own, so that row is not ranked."""
+    prompt = f", {row_name(key)}" if len(keys) > 1 else ""
+    apart = key == "shadow_dot" and not set(keys) & set(SUBJECT_KINDS)
+    block = "given" if key in ("true_mask", "result") else "prompted"
+    return Row(label + prompt, cells, None if apart else "", block, paper_name(label) + prompt)
+
+
+def _without_empty_columns(table: Table) -> Table:
+    kept = [n for n, column in enumerate(table.columns) if column.group or any(row.cells[n] for row in table.rows)]
+    rows = [replace(row, cells=[row.cells[n] for n in kept]) for row in table.rows]
+    intervals = any(isinstance(cell, Interval) for row in rows for cell in row.cells)
+    return replace(
+        table, columns=[table.columns[n] for n in kept], rows=rows, remarks=[*[_INTERVALS] * intervals, *table.remarks]
     )
 
 
-def row_label(summary: Summary, row: str) -> str:
-    pipeline = " (pipeline)" if summary["scored"] == "pipeline" else ""
-    return summary["name"] if row == "result" else f"{summary['name']}{pipeline}, {ROW_LABELS[row]}"
+def _removal(results: Results, name: str) -> Table:
+    def scores(seeds: Mapping[int, Summary], key: str) -> list[Cell]:
+        return [_mean(seeds, "rows", key, region, metric) for region in _REGIONS for metric in METRICS]
 
-
-def score_tables(summaries: Sequence[Summary], prefix: str = "") -> list[Table]:
-    """The paper's Tables 1 and 3, and imprecise clicks, for scores on one test set."""
-    first = summaries[0]
-    entries = [("input", first, "input")]
-    entries += [(row_label(s, row), s, row) for s in summaries for row in s["rows"] if row != "input"]
-    removal, masks = [], []
-    for label, summary, key in entries:
-        row, bounds = summary["rows"][key], summary["intervals"][key]
-        cells = [number(row[region][name], digits) for region in _REGIONS for name, (_, digits) in _METRICS.items()]
-        removal.append([label, *cells, _interval(bounds["all"]["psnr"], 2)])
-        if "iou" in row:
-            found = number(row["iou"], 3), _interval(bounds["iou"], 3)
-            masks.append([label, *found, number(row["bce"], 4), number(row["collateral"], 3)])
-    clicks = [
-        [row_label(s, "dot"), error, number(row["all"]["psnr"], 2), number(row["iou"], 3), number(row["collateral"], 3)]
-        for s in summaries
-        if s.get("robustness")
-        for error, row in {"0": s["rows"]["dot"], **s["robustness"]}.items()
+    first = every(results)[0]
+    rows = [
+        _row(label, key, [*scores(seeds, key), *cost_cells(seeds), _interval(seeds, key, "all", "psnr")], keys)
+        for label, seeds in results.items()
+        for keys in [_keys(seeds)]
+        for key in keys or ["result"]
     ]
-    notes = [*first["notes"], "Intervals are 95%, from a bootstrap over photos.", *_code_notes(summaries)]
-    notes += [
-        f"{n} pictures with no {region} region are left out of its means."
-        for region, n in first["left_out"].items()
-        if n
+    rows = [row if results.get(row.label, True) else replace(row, cells=["failed", *row.cells[1:]]) for row in rows]
+    lines = [_RANKS, RMSE_NOTE]
+    if any(_keys(seeds) == ["true_mask"] for seeds in results.values()):
+        lines.append("A network with no prompt named is given the true mask.")
+    if any(row.league is None for row in rows):
+        lines.append("A dot on a shadow should remove only that shadow, so it has another target and is not ranked.")
+    lines += [f"{n} pictures with no {r} region are left out of its means." for r, n in first["left_out"].items() if n]
+    untouched = [*scores({0: first}, "input"), None, None, None]
+    rows = [Row("input", untouched, None, "input", "Input"), *sorted(rows, key=lambda row: row.block)]
+    columns = [*REMOVAL_COLUMNS, *COST_COLUMNS, Column("All PSNR interval", 2, printed=False)]
+    return Table(
+        name, f"Shadow removal on {describe(first)}", "Method", columns, rows, lines + notes(results), remarks(results)
+    )
+
+
+def _masks(results: Results, name: str) -> Table:
+    rows = [
+        _row(
+            label,
+            key,
+            [iou, *(_mean(seeds, "rows", key, m) for m in ("bce", "collateral")), _interval(seeds, key, "iou")],
+            keys,
+        )
+        for label, seeds in results.items()
+        for keys in [_keys(seeds)]
+        for key in keys
+        if (iou := _mean(seeds, "rows", key, "iou"))
     ]
-    tables = [
-        Table(
-            f"{prefix}removal",
-            f"Removal: {describe(first)}",
-            ["Method", *REMOVAL_COLUMNS, "All PSNR interval"],
-            removal,
-            notes,
-        ),
-        Table(
-            f"{prefix}masks",
-            f"Predicted masks: {describe(first)}",
-            ["Method", "IoU", "IoU interval", "BCE", "Collateral"],
-            masks,
-        ),
-        Table(
-            f"{prefix}clicks",
-            f"Imprecise clicks: {describe(first)}",
-            ["Method", "Error (% of side)", "All PSNR", "IoU", "Collateral"],
-            clicks,
-        ),
-    ]
-    return [table for table in tables if table.rows]
+    columns = [_IOU, _BCE, _COLLATERAL, Column("IoU interval", 3, printed=False)]
+    lines = [_RANKS, "Collateral is the share of the shadows that should stay which the mask covers.", *_leaks(results)]
+    return Table(name, f"Predicted masks on {describe(every(results)[0])}", "Method", columns, rows, lines)
 
 
-def _code_notes(summaries: Sequence[Summary]) -> list[str]:
-    hashes = [(s["name"], sorted({s["code"]["source_hash"], *s.get("training_code", ())})) for s in summaries]
-    return different_code(hashes)
+def _clicks(results: Results, name: str) -> Table:
+    rows = []
+    for label, seeds in results.items():
+        errors = next((summary.get("robustness") or {} for summary in seeds.values()), {})
+        paths = {"0": ("rows", "dot"), **{error: ("robustness", error) for error in errors}} if errors else {}
+        for error, path in paths.items():
+            cells = [_mean(seeds, *path, *metric) for metric in (("all", "psnr"), ("iou",), ("collateral",))]
+            rows.append(Row(f"{label}, dot", [Number(int(error)), *cells], None, label, paper_name(label)))
+    columns = [Column("Error (% of side)"), Column("All PSNR", 2, "↑"), _IOU, _COLLATERAL]
+    return Table(name, f"Imprecise clicks on {describe(every(results)[0])}", "Method", columns, rows, _leaks(results))
 
 
-def different_code(hashes: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
-    """A warning if the named results do not all have one source hash."""
-    if len({value for _, values in hashes for value in values}) < 2:
-        return []
-    return ["Warning: made by different code. " + "; ".join(f"{name}: {', '.join(v)}" for name, v in hashes) + "."]
+def _leaks(results: Results) -> list[str]:
+    return list(dict.fromkeys(note for s in every(results) for note in s["notes"] if note.startswith("Leak")))
+
+
+def score_tables(results: Results, prefix: str = "") -> list[Table]:
+    tables = [make(results, prefix + make.__name__.strip("_")) for make in (_removal, _masks, _clicks)]
+    return [_without_empty_columns(table) for table in tables if table.rows]
+
+
+def ranking(results: Results, name: str) -> Table:
+    """Ordered and marked by validation alone, among rows that are validated with the same prompts."""
+    rows = []
+    for label, seeds in results.items():
+        keys = _keys(seeds)
+        validation = over_seeds(s.get("validation_psnr", _at(s, "weights", "validation_psnr")) for s in seeds.values())
+        setting, league = "end_to_end" if len(keys) > 1 else "true_mask", " ".join(keys)
+        test = [over_seeds(mean_of_rows(summary, setting, metric) for summary in seeds.values()) for metric in METRICS]
+        cells = [Number(len(seeds)) if seeds else "failed", validation, *test, *cost_cells(seeds)]
+        rows.append((not seeds, league, -validation.value if validation else 0, Row(label, cells, league, league)))
+    columns = [Column("Seeds"), replace(METRICS["psnr"], group="Validation")]
+    columns += [*(replace(column, group="Test", ranked=False) for column in METRICS.values()), *COST_COLUMNS]
+    lines = ["Ranked by validation PSNR, never by the test scores.", _RANKS]
+    lines += ["Scores are of all regions, as the mean over prompts, or else with the true mask.", RMSE_NOTE]
+    if len({league for failed, league, *_ in rows if not failed}) > 1:
+        lines.append("Rows with other prompts are validated differently, and are ranked apart.")
+    title, ordered = f"Sweep on {describe(every(results)[0])}", [row for *_, row in sorted(rows, key=lambda r: r[:3])]
+    return _without_empty_columns(Table(name, title, "Run", columns, ordered, lines + notes(results), remarks(results)))
 
 
 def plain_rows(summary: Summary) -> list[list[Any]]:
     """One scores file as a header and rows of numbers."""
     masks = ("iou", "bce", "collateral")
     rows = [
-        [key, *(row[region][name] for region in _REGIONS for name in _METRICS), *map(row.get, masks)]
+        [key, *(row[region][name] for region in _REGIONS for name in METRICS), *map(row.get, masks)]
         for key, row in summary["rows"].items()
     ]
-    return [["Row", *REMOVAL_COLUMNS, "IoU", "BCE", "Collateral"], *rows]
+    return [["Row", *(f"{c.group} {c.name}" for c in REMOVAL_COLUMNS), "IoU", "BCE", "Collateral"], *rows]
 
 
 def summary_text(summary: Summary) -> str:
     """One scores file, narrow enough for a terminal."""
-    header = ["", "Shadow PSNR", "All PSNR", "All SSIM", "All Lab MAE", "IoU", "Collateral"]
-    rows = [
-        [
-            ROW_LABELS.get(key, key),
-            number(row["shadow"]["psnr"], 2),
-            *(number(row["all"][name], digits) for name, (_, digits) in _METRICS.items()),
-            *(number(row.get(name), 3) for name in ("iou", "collateral")),
-        ]
-        for key, row in summary["rows"].items()
-    ]
-    return Table("", describe(summary), header, rows, summary["notes"]).text()
+    columns = [Column("Shadow PSNR", 2), Column("All PSNR", 2), Column("All SSIM", 4), Column("All Lab MAE", 3)]
+    columns += [Column("IoU", 3), Column("Collateral", 3)]
+    paths = [("shadow", "psnr"), *(("all", name) for name in METRICS), ("iou",), ("collateral",)]
+    rows = [Row(row_name(key), [_mean({0: row}, *path) for path in paths]) for key, row in summary["rows"].items()]
+    lines = [*summary["notes"], *own_notes(summary["name"], summary)]
+    if unused := summary.get("unused_results"):
+        lines.append(f"Not used: {unused} other picture(s) in {summary['results_path']}.")
+    return Table("", describe(summary), "", columns, rows, lines).text()

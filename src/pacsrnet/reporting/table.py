@@ -1,0 +1,208 @@
+"""A table of numbers, and its Markdown, LaTeX, CSV and terminal forms. In each, users' text stays text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+from pacsrnet.files import csv_text
+
+
+class Number(NamedTuple):
+    value: float
+    spread: float | None = None
+    """The standard deviation over seeds."""
+    digits: int | None = None
+    """In place of its column's."""
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+Cell = Number | Interval | str | None
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    digits: int = 0
+    better: Literal["", "↑", "↓"] = ""
+    """The arrow in its heading. A column with one is ranked, unless `ranked` is off."""
+    group: str = ""
+    ranked: bool = True
+    signed: bool = False
+    printed: bool = True
+    """Whether the LaTeX has it."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name} {self.better}".strip()
+
+    def text(self, cell: Cell) -> str:
+        if cell is None or isinstance(cell, str):
+            return cell or "-"
+        digits = cell.digits if isinstance(cell, Number) and cell.digits is not None else self.digits
+        form = f"{'+' * self.signed}.{digits}f"
+        if isinstance(cell, Interval):
+            return f"{cell.low:{form}} to {cell.high:{form}}"
+        return f"{cell.value:{form}}" + ("" if cell.spread is None else f" ± {cell.spread:.{digits}f}")
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: Sequence[Cell]
+    league: str | None = ""
+    """It is ranked among the rows of its league. None is not ranked."""
+    block: str = ""
+    """A rule parts rows of different blocks."""
+    printed: str = ""
+    """Its label in the LaTeX, if that differs."""
+
+
+class Shown(NamedTuple):
+    text: str
+    place: int
+    """1 for the best of its column, 2 for the second, or else 0."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """A file name for it, and its LaTeX label after `tab:`."""
+    title: str
+    corner: str
+    """The heading of the rows' labels."""
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    notes: Sequence[str] = ()
+    remarks: Sequence[str] = ()
+    """Notes for the author rather than the reader. The LaTeX has them as comments."""
+
+    def shown(self) -> list[list[Shown]]:
+        """Each row's cells. Numbers that print alike share a place."""
+
+        def score(row: Row, index: int) -> float | None:
+            column, cell = self.columns[index], row.cells[index]
+            if row.league is None or not (column.better and column.ranked and isinstance(cell, Number)):
+                return None
+            return float(column.text(cell._replace(spread=None))) * (1 if column.better == "↓" else -1)
+
+        def place(row: Row, index: int) -> int:
+            rivals = [s for other in self.rows if other.league == row.league and (s := score(other, index)) is not None]
+            best, own = sorted(set(rivals))[:2], score(row, index)
+            return 1 + best.index(own) if own in best and len(best) > 1 else 0
+
+        return [
+            [Shown(column.text(row.cells[n]), place(row, n)) for n, column in enumerate(self.columns)]
+            for row in self.rows
+        ]
+
+    def groups(self) -> list[tuple[str, int]]:
+        """The header's upper line: each name and how many columns it spans. Empty if there is none."""
+        spans = [(group, len(list(members))) for group, members in groupby(c.group for c in self.columns)]
+        return spans if any(group for group, _ in spans) else []
+
+    def _header(self) -> list[str]:
+        return [self.corner, *(f"{column.group} {column.heading}".strip() for column in self.columns)]
+
+    def records(self) -> list[list[Any]]:
+        """A header, then rows of plain numbers. Spreads and an interval's ends get columns of their own."""
+        fields: list[tuple[str, list[Any]]] = [(self.corner, [row.label for row in self.rows])]
+        for index, column in enumerate(self.columns):
+            name, cells = f"{column.group} {column.name}".strip(), [row.cells[index] for row in self.rows]
+            parts = {"value": name, "spread": f"{name} std", "low": f"{name} low", "high": f"{name} high"}
+            values = {title: [getattr(cell, part, None) for cell in cells] for part, title in parts.items()}
+            filled = [(title, each) for title, each in values.items() if any(x is not None for x in each)]
+            fields += [(t, [x and round(x, 6) for x in each]) for t, each in filled] or [(name, values[name])]
+        return [list(line) for line in zip(*([title, *each] for title, each in fields), strict=True)]
+
+    def csv(self) -> str:
+        return csv_text(self.records())
+
+    def text(self) -> str:
+        lines = [self._header()]
+        lines += [[row.label, *(c.text for c in cells)] for row, cells in zip(self.rows, self.shown(), strict=True)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        aligned = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines]
+        return "\n".join([self.title, *aligned, *self.notes, *self.remarks]) + "\n"
+
+    def markdown(self) -> str:
+        lines = [list(map(_markdown, self._header())), [":--"] + ["--:"] * len(self.columns)]
+        for row, cells in zip(self.rows, self.shown(), strict=True):
+            marked = (("{}", "**{}**", "<ins>{}</ins>")[cell.place].format(_markdown(cell.text)) for cell in cells)
+            lines.append([_markdown(row.label), *marked])
+        body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return "\n\n".join([f"## {_markdown(self.title)}", body, *map(_markdown, [*self.notes, *self.remarks])]) + "\n"
+
+    def latex(self) -> str:
+        """A labelled float, for \\input. A wide one spans both columns of a paper."""
+        kept = [index for index, column in enumerate(self.columns) if column.printed]
+        rows = [replace(row, cells=[row.cells[index] for index in kept]) for row in self.rows]
+        table = replace(self, columns=[self.columns[index] for index in kept], rows=rows)
+        environment = "table*" if len(kept) > 5 else "table"
+        lines = [
+            r"% Needs \usepackage{booktabs,graphicx}.",
+            *(f"% {_latex(remark)}" for remark in self.remarks),
+            rf"\begin{{{environment}}}[tp]\centering\small\setlength{{\tabcolsep}}{{4pt}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{l{'r' * len(kept)}}}",
+            *(r"\toprule", *table._latex_header(), *table._latex_rows(), r"\bottomrule"),
+            r"\end{tabular}}",
+            rf"\caption{{{_latex(' '.join([self.title + '.', *self.notes]))}}}",
+            rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', self.name)}}}",
+            rf"\end{{{environment}}}",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _latex_header(self) -> list[str]:
+        names, rules, start = [""], "", 2
+        for group, span in self.groups():
+            names.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex(group)}}}")
+            rules += rf"\cmidrule(lr){{{start}-{start + span - 1}}}" if group else ""
+            start += span
+        lower = [_latex(self.corner), *(_latex(column.heading).replace(" $", r"\,$") for column in self.columns)]
+        return [*([" & ".join(names) + r" \\", rules] if rules else []), " & ".join(lower) + r" \\"]
+
+    def _latex_rows(self) -> list[str]:
+        lines, block = [], None
+        for row, cells in zip(self.rows, self.shown(), strict=True):
+            lines += [r"\midrule"] if row.block != block else []
+            lines.append(" & ".join(["{}" + _latex(row.printed or row.label), *map(_latex_cell, cells)]) + r" \\")
+            block = row.block
+        return lines
+
+
+def latex_document(tables: Sequence[Table]) -> str:
+    preamble = "\\documentclass{article}\n\\usepackage[margin=2cm]{geometry}\n\\usepackage{booktabs,graphicx}\n"
+    floats = "".join(table.latex() + ("\\clearpage\n" if n % 4 == 3 else "\n") for n, table in enumerate(tables))
+    return f"{preamble}\\begin{{document}}\n\n{floats}\\end{{document}}\n"
+
+
+def _markdown(text: str) -> str:
+    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.splitlines()))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"\dag{}"}
+    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
+)
+
+
+def _latex(text: str) -> str:
+    """A character that pdfLaTeX's default fonts may lack is shown by its code point."""
+    escaped = re.sub(r"(?<=\d)x(?=\d)", r"$\\times$", " ".join(text.split()).translate(_LATEX))
+    return re.sub(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ]", lambda match: f"[U+{ord(match[0]):04X}]", escaped)
+
+
+def _latex_cell(cell: Shown) -> str:
+    mean, _, spread = cell.text.partition(" ± ")
+    mean = "--" if mean == "-" else re.sub(r"[+-](?=\d)", r"$\g<0>$", _latex(mean))
+    marked = (mean, rf"\textbf{{{mean}}}", rf"\underline{{{mean}}}")[cell.place]
+    return marked + (rf"{{\tiny$\pm${spread}}}" if spread else "")
