@@ -1,1 +1,1 @@
-"""`pacsrnet bench`: speed and memory, measured against a yardstick timed in the same run."""
+"""`pacsrnet bench`: our networks and the baselines, timed in turns in one run."""

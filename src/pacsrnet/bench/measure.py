@@ -5,32 +5,49 @@ import gc
 import platform
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 Work = Callable[[], object]
 
 
-def seconds(work: Work, device: torch.device) -> float:
-    """The median of five runs, after two that warm up."""
-    times = []
-    for _ in range(7):
-        began = time.perf_counter()
-        work()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - began)
-    return median(times[2:])
+def in_turns(works: Mapping[str, Work], device: torch.device, rounds: int) -> dict[str, float]:
+    """The median seconds of works that are warm. They take turns, so a change in the machine's speed meets them all."""
+    times: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(rounds):
+        for name, work in works.items():
+            _wait(device)
+            began = time.perf_counter()
+            work()
+            _wait(device)
+            times[name].append(time.perf_counter() - began)
+    return {name: median(taken) for name, taken in times.items()}
 
 
-def yardstick(device: torch.device) -> float:
-    """G: the seconds of one float32 2048x2048 matrix product."""
-    matrix = torch.randn(2048, 2048, device=device)
-    return seconds(lambda: matrix @ matrix, device)
+def _wait(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+class Operations(TorchDispatchMode):
+    """Counts the operations that torch dispatches, other than views. On a GPU, most are one kernel launch."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += not func.is_view
+        return func(*args, **(kwargs or {}))
+
+
+def machine(device: torch.device) -> str:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    return f"{name}, torch {torch.__version__}"
 
 
 def peak_megabytes(work: Work, device: torch.device) -> float | None:

@@ -1,88 +1,88 @@
-"""The benchmarks, in order."""
+"""The benchmark: each network's size, operations, time and memory, then the loader and the evaluator."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cv2
 import torch
 
 from pacsrnet.allocator import keep_freed_memory
-from pacsrnet.bench import networks, pipeline
-from pacsrnet.bench.measure import Work, giga_macs, peak_megabytes, seconds, yardstick
+from pacsrnet.bench import pipeline
+from pacsrnet.bench.measure import Operations, Work, in_turns, machine, peak_megabytes
+from pacsrnet.bench.networks import Contestant
 from pacsrnet.config.load import load_config
-from pacsrnet.errors import InputError
+from pacsrnet.config.schema import Config
+from pacsrnet.evaluation.cost import cost
+from pacsrnet.models.baselines.released import RELEASES
 
 log = logging.getLogger(__name__)
+FORMAT = 1
+NETWORKS = ("removal_only", "full", "full:release", "full:quick", *RELEASES)
+SIDE = 256
+STEPS = {"cpu": (4, 128), "cuda": (16, 256)}
+"""A step's samples and their side, by kind of device."""
 
 
-@dataclass
-class Bench:
-    device: torch.device
-    g: float
-    results: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-    def time(self, name: str, work: Work, **more: float) -> dict[str, Any]:
-        taken, memory = seconds(work, self.device), peak_megabytes(work, self.device)
-        self.results[name] = {"seconds": taken, "g": taken / self.g, "peak_mb": memory, **more}
-        extra = "".join(f"  {key} {value:.2f}" for key, value in more.items())
-        log.info(
-            "%-48s %8.3f s %7.2f G %6s MB%s", name, taken, taken / self.g, f"{memory:.0f}" if memory else "-", extra
-        )
-        return self.results[name]
-
-    def network(self, recipe: str, whole: bool, compiled: bool = False) -> None:
-        config = load_config("full", recipe)
-        network = networks.network_of(config, whole, self.device)
-        forward = networks.forward(network, 256, self.device)
-        size = {"parameters_m": sum(p.numel() for p in network.parameters()) / 1e6, "gmac": giga_macs(network, forward)}
-        if compiled:
-            network.compile_blocks()
-        name = f"{recipe} {'whole' if whole else 'removal'} {'compiled' if compiled else 'eager'}"
-        self.time(f"{name} forward", forward, **size)
-        self.time(f"{name} step", networks.step(network, config, 4, 128, self.device))
+def configured(name: str) -> Config:
+    """EXPERIMENT under the `paper` recipe, or EXPERIMENT:RECIPE."""
+    experiment, _, recipe = name.partition(":")
+    return load_config(experiment, recipe or "paper")
 
 
-def run_benchmarks(device_name: str | None, compiled: bool) -> dict[str, Any]:
-    if device_name == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda: torch finds no GPU.")
+def measured(works: Mapping[str, Work], device: torch.device, rounds: int) -> dict[str, dict[str, Any]]:
+    """Two runs of each warm it up. The second gives its operations and memory."""
+    figures = {}
+    for name, work in works.items():
+        work()
+        with Operations() as operations:
+            memory = peak_megabytes(work, device)
+        figures[name] = {"operations": operations.count, "peak_mb": memory}
+    return {name: {"seconds": taken} | figures[name] for name, taken in in_turns(works, device, rounds).items()}
+
+
+def run_benchmarks(device: torch.device, names: Sequence[str] | None, rounds: int, compiled: bool) -> dict[str, Any]:
+    """Without `names`, every network and the work around them."""
     keep_freed_memory()
     cv2.setNumThreads(0)
-    device = torch.device(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    bench, quick, paper = Bench(device, yardstick(device)), load_config("full", "quick"), load_config("full", "paper")
-    where = torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    log.info("%s, torch %s. G, a float32 2048x2048 matrix product, is %.4f s.", where, torch.__version__, bench.g)
-    log.info("A forward pass is 1 x 256x256, and a step is 4 x 128x128 with its optimiser. Medians of five.\n")
+    configs = {name: configured(name) for name in names or NETWORKS}
+    count, side = STEPS[device.type]
+    precision = "bfloat16" if device.type == "cuda" else "float32"
+    log.info("%s. Medians of %d, taken in turns after two that warm up.", machine(device), rounds)
+    log.info(
+        "A forward pass is 1 x %dx%d in float32. A step is %d x %dx%d in %s.", SIDE, SIDE, count, side, side, precision
+    )
+    if RELEASES.keys() & {config.name for config in configs.values()}:
+        log.info("The baselines are our versions, which may be faster than their released code.")
 
-    figures: dict[str, Any] = {"device": where, "torch": torch.__version__, "g_seconds": bench.g}
-    figures["loader_samples_per_second"] = pipeline.loader_rate(paper)
-    figures["evaluator_seconds_per_100"] = pipeline.evaluator_seconds()
-    for recipe in ("quick", "release", "paper"):
-        bench.network(recipe, whole=False)
-        bench.network(recipe, whole=True)
-    bench.time("DSLA, one softmax", networks.attention(False, device))
-    bench.time("DSLA, equations written out", networks.attention(True, device))
+    contestants = {name: Contestant(config, device) for name, config in configs.items()}
+    forward = measured({name: each.forward(SIDE) for name, each in contestants.items()}, device, rounds)
+    step = measured({name: each.step(count, side) for name, each in contestants.items()}, device, rounds)
+    results = {
+        name: cost(each.network, SIDE)._asdict() | {"forward": forward[name], "step": step[name]}
+        for name, each in contestants.items()
+    }
+    log.info("\n%s", table(results))
+    figures = {"benchmark": FORMAT, "machine": machine(device), "step": [count, side, side], "networks": results}
+    if not names:
+        rates = figures["loader_samples_per_second"] = pipeline.loader_rates(configs["full"].data)
+        scored = figures["scored_pictures_per_second"] = pipeline.evaluator_rate(device)
+        sources = ", ".join(f"{rate:.0f} from {source}" for source, rate in rates.items())
+        log.info("\nOne loader worker's 256x256 samples a second: %s.", sources)
+        log.info("The evaluator scores %.0f pictures a second.", scored)
+    return figures
 
-    small = networks.network_of(quick, True, device)
-    for side in (256, 512, 1024):
-        bench.time(f"quick whole forward at {side}", networks.forward(small, side, device))
-    step = bench.time("quick recipe step", networks.step(small, quick, quick.train.batch_size, quick.data.size, device))
-    data = pipeline.scene_seconds(quick) * quick.train.batch_size
-    figures["quick_data_share"] = data / (data + step["seconds"])
-    if device.type == "cuda":
-        work = networks.step(networks.network_of(paper, True, device), paper, 4, paper.data.size, device, bf16=True)
-        rate = figures["paper_bf16_samples_per_second"] = (
-            4 / bench.time("paper whole bf16 step, 4 x 256x256", work)["seconds"]
-        )
-        figures["paper_recipe_hours"] = paper.train.max_steps * paper.train.batch_size / rate / 3600
-    if compiled:
-        bench.network("paper", whole=False, compiled=True)
 
-    for work_name in ("forward", "step"):
-        modes = {mode: bench.results.get(f"paper removal {mode} {work_name}") for mode in ("eager", "compiled")}
-        g, mode = min((result["g"], mode) for mode, result in modes.items() if result)
-        figures |= {f"removal_{work_name}_g": g, f"removal_{work_name}_mode": mode}
-    log.info("")
-    for name, value in figures.items():
-        log.info("%-32s %s", name, f"{value:.3f}" if isinstance(value, float) else value)
-    return figures | {"results": bench.results}
+def table(results: Mapping[str, Mapping[str, Any]]) -> str:
+    rows = [["Network", "Parameters M", "GMAC", "Forward ms", "Operations", "MB", "Step ms", "Operations", "MB"]]
+    for name, result in results.items():
+        row = [name, _figure(result["parameters"], 1e-6, 2), _figure(result["macs"], 1e-9, 1)]
+        for work in (result["forward"], result["step"]):
+            row += [_figure(work["seconds"], 1e3), _figure(work["operations"]), _figure(work["peak_mb"])]
+        rows.append(row)
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in rows)
+
+
+def _figure(value: float | None, scale: float = 1, decimals: int = 0) -> str:
+    return "-" if value is None else f"{value * scale:,.{decimals}f}"

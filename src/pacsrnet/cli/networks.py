@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pacsrnet.cli.arguments import Commands, check_json, command
+from pacsrnet.cli.arguments import Commands, at_least, check_json, command
 
 
 def register(commands: Commands) -> None:
@@ -15,9 +15,16 @@ def register(commands: Commands) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a new .safetensors file")
 
     parser = command(commands, "bench", bench)
-    parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument(
-        "--no-compile", dest="compile", action="store_false", help="skip torch.compile, which takes minutes"
+        "--networks",
+        type=lambda text: text.split(","),
+        metavar="EXP[:RECIPE],...",
+        help="time only these experiments' networks; the recipe is paper unless named",
+    )
+    parser.add_argument("--rounds", type=at_least(1), default=3, metavar="N", help="timed runs of each (default: 3)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures")
+    parser.add_argument(
+        "--no-compile", dest="compile", action="store_false", help="on a GPU, skip compiling, which takes minutes"
     )
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: CUDA where there is one")
 
@@ -31,11 +38,12 @@ def convert(args: argparse.Namespace) -> None:
 
 
 def bench(args: argparse.Namespace) -> None:
-    """Time the networks, the loader and the evaluator on this machine."""
+    """Time our networks, the baselines, the loader and the evaluator on this machine."""
     from pacsrnet.bench.suite import run_benchmarks
+    from pacsrnet.devices import choose_device
     from pacsrnet.files import write_json
 
     check_json(args.json)
-    figures = run_benchmarks(args.device, args.compile)
+    figures = run_benchmarks(choose_device(args.device), args.networks, args.rounds, args.compile)
     if args.json:
         write_json(args.json, figures)

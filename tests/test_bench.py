@@ -1,0 +1,61 @@
+"""The benchmark counts what it says. No test depends on a speed."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import read
+
+from pacsrnet.bench import pipeline, suite
+from pacsrnet.bench.measure import Operations, in_turns
+from pacsrnet.bench.networks import Contestant
+from pacsrnet.config.load import load_config
+
+CPU = torch.device("cpu")
+
+
+def test_operations_count_the_backward_pass_but_no_views():
+    x = torch.ones(2, 3, requires_grad=True)
+    upstream = torch.ones(6)
+    with Operations() as forward:
+        y = x.sin().t().t().view(6)
+    with Operations() as backward:
+        torch.autograd.grad(y, x, upstream)
+    assert (forward.count, backward.count) == (1, 2)  # A sine; a cosine and a product.
+
+
+def test_works_take_turns():
+    calls = []
+    assert list(in_turns({name: lambda name=name: calls.append(name) for name in "ab"}, CPU, 3)) == ["a", "b"]
+    assert "".join(calls) == "ababab"
+
+
+@pytest.mark.parametrize("experiment", ["full", "bmnet"])
+def test_a_step_trains_the_network_and_a_forward_pass_leaves_it_trainable(experiment):
+    contestant = Contestant(load_config(experiment, "smoke"), CPU)
+    before = [parameter.clone() for parameter in contestant.network.parameters()]
+    contestant.forward(32)()
+    contestant.step(2, 32)()
+    moved = [not torch.equal(*pair) for pair in zip(before, contestant.network.parameters(), strict=True)]
+    assert contestant.network.training and sum(moved) > 0.9 * len(moved)
+
+
+def test_bench_reports_the_chosen_networks_and_replaces_only_its_own_file(cli, monkeypatch):
+    monkeypatch.setattr(suite, "SIDE", 32)
+    monkeypatch.setitem(suite.STEPS, "cpu", (1, 32))
+    words = ["bench", "--networks=full:smoke,removal_only:smoke,inpaint4shadow:smoke", "--rounds=1", "--json"]
+    cli(*words, "bench.json").ok()
+    assert "baselines are our versions" in cli(*words, "bench.json").ok().out
+    whole, removal, baseline = read("bench.json")["networks"].values()
+    assert whole["macs"] > removal["macs"] and whole["parameters"] > removal["parameters"]
+    assert whole["step"]["operations"] > 2 * whole["forward"]["operations"]
+    assert baseline["forward"]["operations"] >= 27 + 24  # Its convolutions and their ReLUs.
+
+    Path("notes.json").write_text("{}")
+    cli(*words, "notes.json").refused("overwrite")
+    cli("bench", "--networks=homofromer").refused("homoformer")
+
+
+def test_the_loader_and_the_evaluator_are_timed_on_real_work():
+    rates = pipeline.loader_rates(load_config("full", "smoke").data, samples=4)
+    assert list(rates) == ["scenes", "png", "jpeg"] and min(*rates.values(), pipeline.evaluator_rate(CPU, 2)) > 0
