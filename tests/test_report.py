@@ -1,13 +1,24 @@
 import csv
+import itertools
+import json
 import re
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import ground, read, save, write_desoba
+from helpers import ROOT, box, ground, read, save, shaded, write_desoba
+from PIL import Image
 
+from pacsrnet.data.folder import open_folder
 from pacsrnet.files import csv_text
+from pacsrnet.reporting.choice import chosen_samples
+from pacsrnet.reporting.entries import Entry
+from pacsrnet.reporting.figures import side_by_side
+from pacsrnet.reporting.plates import heat
+from pacsrnet.reporting.report import write_report
 
 NAME = "<b>a_b&c"
 
@@ -65,6 +76,83 @@ def test_a_report_keeps_test_sets_apart_and_names_as_text(cli, scored, smoke_run
     assert not re.search(r'(src|href)="(?!data:)', page)
     kinds = {"subjects-1", "masks-1", "guidance-1", "worst-1", "methods", "errors"}
     assert {path.stem.removeprefix("set1-") for path in Path("out/figures").glob("set1-*")} == kinds
+
+
+@pytest.fixture
+def pictures(cli, tmp_path):
+    """Another method's scores on four scenes, of which only two have a shadow that can be seen."""
+    for scene, shot in itertools.product(range(4), range(2)):
+        lit, mask = ground(scene, 300, 420), box(100, 80, 260, 200, 300, 420) & (scene % 2 == 1)
+        for letter, pixels in zip("ABCD", (shaded(lit, mask), mask, lit, lit - 5), strict=True):
+            save(f"test/test_{letter}/{scene}-{shot}.png", pixels)
+    cli("score", "test/test_D", "--data", "test", "--json", "s.json", "--name", "theirs").ok()
+    return open_folder(Path("test")).split("test")
+
+
+def files(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_report_replaces_no_file_that_it_did_not_write(cli, pictures):
+    Path("paper/figures").mkdir(parents=True)
+    for names in (["report.html", "tables.tex"], ["removal.csv", "figures/methods.pdf"]):
+        for name in names:
+            Path("paper", name).write_text("mine")
+        cli("report", "s.json", "-o", "new/../paper").refused(*names, "did not write")
+        assert files(Path("paper")) == dict.fromkeys(names, b"mine")
+        for name in names:
+            Path("paper", name).unlink()
+
+
+def test_a_report_replaces_its_own_files_unless_they_were_edited(cli, pictures):
+    with zipfile.ZipFile(ROOT / "tests/released-report.zip") as earlier:
+        earlier.extractall("paper")
+    mine = ["main.tex", "masks.csv", "figures/teaser.png"]
+    for name in mine:
+        Path("paper", name).write_text("Method,IoU\nmine,1\n")
+    cli("report", "s.json", "-o", "paper").ok()
+    shutil.rmtree("test")
+    cli("report", "s.json", "-o", "paper").ok()
+    ours = [".pacsrnet-report.json", "report.html", "tables.md", "tables.tex", "removal.csv", "removal.tex"]
+    assert set(files(Path("paper"))) == {*mine, *ours} and "theirs" in Path("paper/tables.md").read_text()
+    Path("paper/removal.tex").write_text(Path("paper/removal.tex").read_text().replace("theirs", "Theirs"))
+    cli("report", "s.json", "-o", "paper").refused("removal.tex", "edited")
+
+
+def test_figures_show_distinct_visible_shadows_or_the_chosen_samples(cli, pictures):
+    assert sorted(shown.sample.name for shown in chosen_samples(pictures)) == ["1-0", "3-0"]
+    shown = chosen_samples(pictures, ["2-1", "1-1.png@210,150"])
+    methods, errors = side_by_side({"theirs": [each.sample.target - 5 for each in shown]}, shown)
+    assert [label for label, _ in methods.rows] == ["2-1", "1-1"]
+    result, error = methods.rows[1][1][2], errors.rows[1][1][2]
+    assert result.text == error.text == f"{20 * np.log10(255 / 5):.2f} dB"
+    assert result.zoom == pytest.approx(((210 - 24) / 420, (150 - 24) / 300, 48 / 300))
+    assert (error.pixels == heat(np.array(5 / 40))).all()
+    cli("report", "s.json", "-o", "out", "--sample", "9-9").refused("no such sample", "9-9")
+
+    cli("report", "s.json", "-o", "out", "--sample", "1-1").ok()
+    pdf, png = Path("out/figures/methods.pdf").read_bytes(), Image.open("out/figures/methods.png")
+    assert len(re.findall(rb"/Width 420\s+/Height 300", pdf)) == 4 and b"Type3" not in pdf
+    assert pictures[3].target[0].tobytes() in png.tobytes()
+
+
+def test_figure_7_gives_our_network_the_mask_that_it_shows(scored, smoke_run):
+    held_out = open_folder(Path("data")).held_out("all")
+    sample = held_out.samples[0]
+    [result] = Entry.read(Path("ours.json")).results(held_out, [sample])
+    given, prompted = (np.array(Image.open(f"results/{row}/{sample.name}.png")) for row in ("true_mask", "dot"))
+    assert np.abs(result - given.astype(int)).max() <= 1 < np.abs(result - prompted.astype(int)).max()
+
+
+def test_runs_that_differ_only_in_their_seed_share_a_row(smoke_run, tmp_path):
+    for name, changes in (("a", {}), ("b", {"seed": 7}), ("c", {"seed": 8, "train.learning_rate": 1})):
+        (tmp_path / name).mkdir()
+        for file in ("metrics.json", "history.json"):
+            shutil.copy(smoke_run / file, name)
+        Path(name, "run.json").write_text(json.dumps({"settings": read(smoke_run / "run.json")["settings"] | changes}))
+    table = write_report([Path(name) for name in "abc"], Path("out"))[0]
+    dots = {row.label: row.cells[0].spread for row in table.rows if row.label.endswith(", dot")}
+    assert dots == {"full (a), dot": 0, "full (c), dot": None}
 
 
 def test_scores_never_overwrite_other_files(cli, smoke_run):

@@ -10,7 +10,7 @@ from pacsrnet.data.lists import apply_lists, find_lists
 from pacsrnet.data.pair import Pair as Pair
 from pacsrnet.data.pair import sample_name
 from pacsrnet.data.parts import SUBJECT_FOLDERS, Part, find_parts, inside, kind_of, subfolders
-from pacsrnet.data.split_names import SPLITS, splits_named, words
+from pacsrnet.data.split_names import SPLITS, split_of, splits_named, words
 from pacsrnet.data.unused import holds_data, in_a_line, unused_in
 from pacsrnet.errors import InputError
 from pacsrnet.files import entries
@@ -51,6 +51,7 @@ def read_layout(folder: Path) -> Layout:
     unused = list(unused_in(folder, [*lists, *(path for each in roles for path in each.values())]))
     layout.unused = [path.relative_to(folder).as_posix() for path in unused + strays]
     layout.problems += _unread_splits(layout, unused)
+    layout.notes += _splits_beside(layout, folder)
     return layout
 
 
@@ -172,3 +173,12 @@ def _unread_splits(layout: Layout, unused: list[Path]) -> list[str]:
                 "in folders named train, val and test, or in lists such as test.txt; or move it away."
             )
     return faults
+
+
+def _splits_beside(layout: Layout, folder: Path) -> list[str]:
+    """A warning if only a dataset's training folder was named, so that its own test split goes unused."""
+    folder = folder.resolve()
+    if split_of(folder.name) != "train" or any(pair.split == "test" for pair in layout.pairs):
+        return []
+    beside = [path.name for path in subfolders(folder.parent) if split_of(path.name) == "test"]
+    return [f"Warning: {name} lies beside {folder.name}, and is not used. Name their parent folder." for name in beside]

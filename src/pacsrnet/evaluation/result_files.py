@@ -50,14 +50,14 @@ class ResultFiles:
             return picture
         sizes = f"{path} is {size_of(picture.shape)}, but its target is {size_of(sample.target.shape)}"
         if native:
-            raise InputError(f"{sizes}, and is not the size of its target, which --native needs.")
-        if _is_padded(picture, sample.image):
-            raise InputError(f"{sizes}, and it looks padded. Crop the padding off.")
+            raise InputError(f"{sizes}, and --native needs the size of its target.")
         if not _fits(picture.shape[:2], sample.shadow.shape):
             raise InputError(
                 f"{sizes}: another aspect ratio, as a padded or cropped result or several side by side have. "
                 "Save each result alone, at its target's size or resized whole to 256x256."
             )
+        if _is_padded(picture, sample.image):
+            raise InputError(f"{sizes}, and it looks padded. Crop the padding off.")
         return picture
 
 

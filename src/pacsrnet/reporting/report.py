@@ -11,7 +11,7 @@ import jinja2
 
 from pacsrnet.data.sample import HeldOut
 from pacsrnet.errors import InputError, listed
-from pacsrnet.files import read_json, write_bytes
+from pacsrnet.files import read_json, real, write_bytes
 from pacsrnet.reporting import figures, plots
 from pacsrnet.reporting.choice import chosen_samples, find
 from pacsrnet.reporting.entries import Entry, find_samples
@@ -139,7 +139,7 @@ def write_report(
     paths: Sequence[Path], out: Path, data: Sequence[Path] = (), samples: Sequence[str] = (), trust: Sequence[str] = ()
 ) -> list[Table]:
     """Each test set gets its own tables and figures. `samples` names those to show. Returns our tables."""
-    test_sets = defaultdict(list)
+    test_sets, out = defaultdict(list), real(out)
     for entry in {entry.file.resolve(): entry for entry in (Entry.read(path, trust) for path in paths)}.values():
         test_sets[entry.summary["fingerprint"], entry.summary["resolution"]].append(entry)
     require_replaceable(out, ("report.html", "tables.md", "tables.tex"))
