@@ -59,14 +59,14 @@ def test_table_1_has_groups_arrows_ranks_spreads_and_costs():
     assert r"Method & PSNR\,$\uparrow$ & SSIM\,$\uparrow$ & RMSE\,$\downarrow$ &" in latex
     assert line(latex, "{}PACSRNet, true mask").split(" & ")[1:4:2] == [
         r"\textbf{32.25}{\tiny$\pm$3.18}",
-        r"\textbf{3.116}{\tiny$\pm$0.307}",
+        r"\textbf{3.116}{\tiny$\pm$.307}",
     ]
     assert line(latex, "{}HomoFormer").startswith(r"{}HomoFormer & \underline{32.00}{\tiny$\pm$1.41} &")
     assert line(latex, "{}HomoFormer").endswith(r"& 12.35 & 45.6 \\") and "bf" not in line(latex, "{}Input")
     assert line(markdown, "| homoformer").startswith("| homoformer | <ins>32.00 ± 1.41</ins> |")
     assert (records["homoformer"]["All PSNR"], records["homoformer"]["All PSNR std"]) == ("32.0", "1.414214")
     assert all(not cell or float(cell) >= 0 for row in records.values() for cell in row.values())
-    for words in ("full was reused", "10 results", "no memory", "(2 each; ", "| broken | failed |"):
+    for words in ("PACSRNet was reused", "10 results", "no memory", "(2 each; ", "| broken | failed |"):
         assert words in markdown and (words in latex or "|" in words)
     fragment = Path("out/sweep-removal.tex").read_text()
     assert r"\label{tab:sweep-removal}" in fragment and "documentclass" not in fragment and fragment in latex

@@ -30,12 +30,15 @@ def compare(image: np.ndarray, target: np.ndarray, mask: np.ndarray | None) -> s
         for picture in (image, target)
     )
     gain, marked = after - before, mask is not None and mask.any()
-    if mask is not None and (within := mask[::step, ::step]).any():
-        inside, outside = gain[within].mean(), np.quantile(gain, 0.02) if within.all() else gain[~within].mean()
-        if outside > max(inside, 0) + _CLEAR and not within.all() and gain[~within].sum() > gain[within].sum():
-            return "inverted" if within.mean() > 0.2 else "misplaced"
-        if inside > max(outside, 0) + _VISIBLE and not (within.all() and outside < _VISIBLE):
+    if mask is not None and (within := mask[::step, ::step]).any() and not within.all():
+        inside, outside = gain[within].mean(), gain[~within].mean()
+        if inside > max(outside, 0) + _VISIBLE:
             return ""
+        lit = np.quantile(gain[~within], 0.2) > inside + (outside - inside) / 3
+        if lit and outside > abs(inside) + _VISIBLE:
+            return "inverted"
+    elif marked and np.quantile(gain, 0.02) > _CLEAR:  # The shadow fills the picture.
+        return ""
     brighter, darker = gain[gain > _CLEAR].sum(), -gain[gain < -_CLEAR].sum()
     if not brighter and not darker:
         return "equal" if marked else "shadowless"

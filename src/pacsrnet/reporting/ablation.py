@@ -99,8 +99,8 @@ class Ablation:
                     axes.errorbar(difference[0], place, xerr=difference[1], fmt="o", color="C0", capsize=4)
             axes.axvline(0, color="grey", linewidth=1)
             axes.set_title(words.capitalize(), fontsize=9)
-            axes.set_xlabel(plain(f"PSNR minus {self.base} (dB), with 95% interval"), fontsize=8)
-            axes.set_yticks(range(len(variants)), map(plain, variants))
+            axes.set_xlabel(plain(f"PSNR minus {paper_name(self.base)} (dB), with 95% interval"), fontsize=8)
+            axes.set_yticks(range(len(variants)), [plain(paper_name(variant)) for variant in variants])
             axes.set_ylim(max(1, len(variants)) - 0.5, -0.5)
             axes.tick_params(labelsize=8)
         return figure

@@ -73,12 +73,12 @@ def notes(results: Results) -> list[str]:
         others = ", ".join(f"{paper_name(label)}: {n}" for label, n in counts.items() if n != usual[0][0])
         lines.append(f"Mean ± standard deviation over seeds ({usual[0][0]} each{f'; {others}' if others else ''}).")
     if "removal_only" in results:
-        lines.append("PACSRNet† (removal_only) is the removal module alone.")
+        lines.append("PACSRNet† is the removal module alone.")
     if any(summary.get("macs") for summary in every(results)):
         lines.append("MACs are for one 256x256 picture.")
     lines += dict.fromkeys(note for s in every(results) for note in s["notes"] if not note.startswith(NOT_USED))
     for label, seeds in results.items():
-        lines += dict.fromkeys(note for summary in seeds.values() for note in own_notes(label, summary))
+        lines += dict.fromkeys(note for summary in seeds.values() for note in own_notes(paper_name(label), summary))
     trained = {
         label: s["training_data"] for label, seeds in results.items() for s in seeds.values() if s.get("training_data")
     }
@@ -90,10 +90,8 @@ def notes(results: Results) -> list[str]:
 def own_notes(label: str, summary: Summary) -> list[str]:
     lines = []
     if resized := summary.get("resized"):
-        sizes = f", but {next(iter(resized))}" if len(resized) == 1 else ""
-        lines.append(
-            f"{label}: {sum(resized.values())} results are not of their targets' size{sizes}, and were resized."
-        )
+        sizes = f" of {next(iter(resized))}" if len(resized) == 1 else ""
+        lines.append(f"{label}: {sum(resized.values())} results{sizes} were resized, as their targets' size differs.")
     if summary.get("reused"):
         lines.append(f"Warning: {label} was reused, though the code that trains it has changed.")
     return lines

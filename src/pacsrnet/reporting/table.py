@@ -143,13 +143,16 @@ class Table:
         kept = [index for index, column in enumerate(self.columns) if column.printed]
         rows = [replace(row, cells=[row.cells[index] for index in kept]) for row in self.rows]
         table = replace(self, columns=[self.columns[index] for index in kept], rows=rows)
+        aligned = "".join(
+            "c" if any(" ± " in c.text for c in cells) else "r" for cells in zip(*table.shown(), strict=True)
+        )
         environment = "table*" if len(kept) > 5 else "table"
         lines = [
             r"% Needs \usepackage{booktabs,graphicx}.",
             *(f"% {_latex(remark)}" for remark in self.remarks),
             rf"\begin{{{environment}}}[tp]\centering\small\setlength{{\tabcolsep}}{{4pt}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'r' * len(kept)}}}",
+            rf"\begin{{tabular}}{{l{aligned}}}",
             *(r"\toprule", *table._latex_header(), *table._latex_rows(), r"\bottomrule"),
             r"\end{tabular}}",
             rf"\caption{{{_latex(' '.join([self.title + '.', *self.notes]))}}}",
@@ -160,11 +163,15 @@ class Table:
 
     def _latex_header(self) -> list[str]:
         names, rules, start = [""], "", 2
+        lower = [_latex(self.corner), *(_latex(column.heading).replace(" $", r"\,$") for column in self.columns)]
         for group, span in self.groups():
-            names.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex(group)}}}")
+            if group:
+                names.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex(group)}}}")
+            for place in () if group else range(start - 1, start - 1 + span):  # A unit goes under its name.
+                upper, _, lower[place] = lower[place].rpartition(" ")
+                names.append(upper)
             rules += rf"\cmidrule(lr){{{start}-{start + span - 1}}}" if group else ""
             start += span
-        lower = [_latex(self.corner), *(_latex(column.heading).replace(" $", r"\,$") for column in self.columns)]
         return [*([" & ".join(names) + r" \\", rules] if rules else []), " & ".join(lower) + r" \\"]
 
     def _latex_rows(self) -> list[str]:
@@ -190,7 +197,7 @@ def _markdown(text: str) -> str:
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"\dag{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"$^\dagger$"}
     | {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
 )
 
@@ -205,4 +212,4 @@ def _latex_cell(cell: Shown) -> str:
     mean, _, spread = cell.text.partition(" ± ")
     mean = "--" if mean == "-" else re.sub(r"[+-](?=\d)", r"$\g<0>$", _latex(mean))
     marked = (mean, rf"\textbf{{{mean}}}", rf"\underline{{{mean}}}")[cell.place]
-    return marked + (rf"{{\tiny$\pm${spread}}}" if spread else "")
+    return marked + (rf"{{\tiny$\pm${spread.removeprefix('0')}}}" if spread else "")
