@@ -57,7 +57,9 @@ def read(path):
 def final_state(folder):
     """Both the trained and the averaged weights of a run's last checkpoint, and its best weights."""
     last = sorted(Path(folder).glob("checkpoints/step-*.ckpt"))[-1]
-    return torch.load(last, weights_only=True)["state_dict"] | load_file(Path(folder) / "model.safetensors")
+    saved = torch.load(last, weights_only=True)
+    trained = {f"trained.{name}": value for name, value in saved["current_model_state"].items()}
+    return trained | saved["state_dict"] | load_file(Path(folder) / "model.safetensors")
 
 
 def save(path, pixels, **options):

@@ -54,6 +54,14 @@ def test_files_from_windows_editors_read_the_same():
         (["full", "train.devices=3"], ["3 devices cannot share"]),
         (["full", "train.accelerator=cuda"], ["finds 0"]),
         (["full", "train.init_from=absent"], ["No weights"]),
+        (["full", "train.init_from="], ["train.init_from= is empty"]),
+        (["full", "train.init_from=shipped"], ["--recipe release"]),
+        (["full", "wandb.project=lab/shadows"], ["wandb.entity=lab"]),
+        (["full", "model.removal._target_=absent.Net"], ["model.removal", "cannot import absent"]),
+        (["full", "model.removal._target_=os.getcwd"], ["not a class"]),
+        (["full", "model.prompt_block.wdth=3"], ["model.prompt_block", "wdth"]),
+        (["full", "loss.extra.mine._target_=torch.nn.L1Loss"], ["`weight`"]),
+        (["full", "train.callbacks.mine=3"], ["train.callbacks.mine", "_target_"]),
     ],
 )
 def test_bad_settings_are_refused_by_name(cli, words, fragments):
@@ -70,6 +78,10 @@ def test_bad_settings_are_refused_by_name(cli, words, fragments):
         (b"seed: 1\nseed: 2\n", "duplicate key"),
         (b"- a\n- b\n", "key: value"),
         (b"", "key: value"),
+        (b"seed: ???\n", "seed is still ???"),
+        (b"recipe: [a]\n", "recipe"),
+        (b"model: 3\n", "model"),
+        (b"data:\n  prompts: dot\n", "data.prompts"),
         (b"format: 99\n", "Upgrade pacsrnet"),
         ("seed: 1\n".encode("utf-16"), "Save it as UTF-8"),
     ],
@@ -88,4 +100,42 @@ def test_init_copies_files_that_then_take_precedence(cli):
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/configuration.md").read_text()
-    assert [key for key in Config().flat() if f"`{key}`" not in page and "prompts." not in key] == []
+    assert [
+        key for key in Config().flat() if f"`{key.removesuffix('._target_')}`" not in page and "prompts." not in key
+    ] == []
+
+
+def test_a_recipe_that_is_a_number_is_unknown(cli):
+    Path("bad.yaml").write_text("recipe: 3\n")
+    cli("train", "bad.yaml").refused("Unknown recipe '3'")
+
+
+def test_a_mix_of_prompts_replaces_the_recipes_and_one_kind_changes_it():
+    Path("dots.yaml").write_text("base: full\ndata:\n  prompts: {dot: 1}\n")
+    assert load_config("dots.yaml", "smoke").data.prompts == {"dot": 1}
+    assert load_config("full", "smoke", overrides=["data.prompts={line: 2}"]).data.prompts == {"line": 2}
+    changed = load_config("full", "paper", overrides=["data.prompts.line=0"]).data.prompts
+    assert changed == {"dot": 1, "line": 0, "subject": 1}
+
+
+def test_a_runs_own_file_takes_no_other_recipe(cli):
+    Path("config.yaml").write_text(config_yaml(load_config("full", "smoke")))
+    cli("train", "config.yaml", "--recipe=paper").refused("holds every setting")
+    cli("train", "config.yaml", "recipe=paper").refused("holds every setting")
+    assert load_config("config.yaml", "smoke") == load_config("full", "smoke")
+
+
+def test_an_ablation_is_its_own_keys_over_any_base():
+    config = load_config("no_sparse", "smoke", base="removal_only")
+    assert (config.model.prompt_aware, config.model.sparse_attention) == (False, False)
+    base, idle = load_config("removal_only", "smoke"), load_config("no_sfi", "smoke", base="removal_only")
+    assert idle.effective_settings() == base.effective_settings() != config.effective_settings()
+    assert load_config("no_sfi").effective_settings() != load_config("full").effective_settings()
+
+
+def test_a_new_target_drops_the_old_ones_arguments():
+    Path("a.yaml").write_text("base: removal_only\nmodel:\n  removal: {_target_: a.A, width: 4, depth: 2}\n")
+    Path("b.yaml").write_text("base: a.yaml\nmodel:\n  removal: {_target_: b.B, scale: -1}\n")
+    changed = load_config("a.yaml", overrides=["model.removal.width=1e-3"])
+    assert changed.model.removal == {"_target_": "a.A", "width": 0.001, "depth": 2}
+    assert load_config("b.yaml").model.removal == {"_target_": "b.B", "scale": -1}

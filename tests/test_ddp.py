@@ -52,8 +52,8 @@ def test_ranks_and_accumulation_give_the_same_gradients_and_evaluation(cli, smok
     assert gradients("one").abs().max() > 0.01
     for folder in ("accumulated", "two"):
         torch.testing.assert_close(gradients(folder), gradients("one"), atol=1e-5, rtol=0)
-        assert read(f"{folder}/history.json")["validation"][0] == pytest.approx(
-            read("one/history.json")["validation"][0], rel=1e-9
+        assert read(f"{folder}/history.json")["validation"][-1] == pytest.approx(
+            read("one/history.json")["validation"][-1], rel=1e-9
         )
         assert read(f"{folder}/metrics.json")["rows"] == read("one/metrics.json")["rows"]
 

@@ -4,9 +4,10 @@ import pytest
 import torch
 from pytorch_wavelets import DWTForward, DWTInverse
 
-from pacsrnet.models.dsla import DenseSparseLocalAttention, dense_sparse_attention
-from pacsrnet.models.sfi import SpatialFrequencyInteraction, kept_kernels
-from pacsrnet.models.shuffle import permutations
+from pacsrnet.models.dsla import DenseSparseAttention, DenseSparseLocalAttention
+from pacsrnet.models.folding import FoldedInteraction, OneSoftmax, folded, with_fast_forms
+from pacsrnet.models.sfi import SpatialFrequencyInteraction
+from pacsrnet.models.shuffle import fixed_shuffles, permutations, shuffles
 
 
 def assert_same_with_gradients(ours, theirs, leaves):
@@ -17,8 +18,9 @@ def assert_same_with_gradients(ours, theirs, leaves):
         torch.testing.assert_close(mine, expected, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("size", [(8, 12), (7, 9), (1, 2)])
-def test_sfi_is_equations_2_to_4(size):
+def test_sfi_is_equations_2_to_4(size, fast):
     torch.manual_seed(0)
     block, f = SpatialFrequencyInteraction(5, frequency=True), torch.randn(2, 5, *size, requires_grad=True)
     low, (high,) = DWTForward(J=1, wave="haar", mode="zero")(f)
@@ -27,7 +29,9 @@ def test_sfi_is_equations_2_to_4(size):
     low, *bands = g.chunk(4, dim=1)
     back = DWTInverse(wave="haar", mode="zero")((low, [torch.stack(bands, dim=2)]))[..., : size[0], : size[1]]
     t = block.aggregate(torch.cat([back, h], dim=1))  # Eq. 4
-    assert_same_with_gradients(block(f), t, [f, *block.parameters()])
+    form = with_fast_forms(block) if fast else block
+    assert isinstance(form, FoldedInteraction) == fast
+    assert_same_with_gradients(form(f), t, [f, *block.parameters()])
 
 
 def test_sfi_switched_off_is_the_spatial_branch():
@@ -35,13 +39,34 @@ def test_sfi_switched_off_is_the_spatial_branch():
     torch.testing.assert_close(block(f), block.aggregate(f + block.c3(block.c1(f))))
 
 
-def test_kept_kernels_change_nothing_and_do_not_outlast_their_block():
-    block, f = SpatialFrequencyInteraction(4, frequency=True), torch.randn(1, 4, 6, 6)
-    before = block(f)
-    with kept_kernels(block):
-        assert block(f).equal(before)
-    block.aggregate.bias.data += 1
-    torch.testing.assert_close(block(f), before + 1)
+def test_the_control_has_sfis_parameters_and_no_wavelet():
+    block, f = SpatialFrequencyInteraction(4, frequency=True, haar=False), torch.randn(1, 4, 6, 6)
+    assert block.state_dict().keys() == SpatialFrequencyInteraction(4, frequency=True).state_dict().keys()
+    pixels = [f[..., y::2, x::2] for y in (0, 1) for x in (0, 1)]
+    assert block.frequency.dwt(f).equal(torch.cat(pixels, dim=1))
+    torch.testing.assert_close(folded(block)(f), block(f))
+
+
+@pytest.mark.parametrize("transform", [lambda block: block, with_fast_forms, folded])
+@pytest.mark.parametrize("edit", ["dilated", "activation", "norm", "forward"])
+def test_an_edit_to_sfi_takes_effect_in_every_form(transform, edit, monkeypatch):
+    block, f = SpatialFrequencyInteraction(4, frequency=True), torch.randn(2, 4, 8, 8)
+    before, written = block(f), SpatialFrequencyInteraction.forward
+    if edit == "dilated":
+        block.c1.dilation = block.c1.padding = (2, 2)
+    elif edit == "forward":
+        monkeypatch.setattr(SpatialFrequencyInteraction, "forward", lambda self, f: written(self, f).relu())
+    else:
+        block.c3 = torch.nn.Sequential(block.c3, torch.nn.GELU() if edit == "activation" else torch.nn.BatchNorm2d(4))
+    assert not torch.allclose(block(f), before, atol=1e-3)
+    assert transform(block)(f).equal(block(f))
+
+
+def test_an_edit_that_changes_only_attentions_gradient_takes_effect(monkeypatch):
+    written = DenseSparseAttention.forward
+    assert type(with_fast_forms(DenseSparseAttention())) is OneSoftmax
+    monkeypatch.setattr(DenseSparseAttention, "forward", lambda self, q, k, v, w: written(self, q, k, v, w.detach()))
+    assert type(with_fast_forms(DenseSparseAttention())) is DenseSparseAttention
 
 
 def attend(q, k, v, omega):
@@ -55,37 +80,62 @@ def attend(q, k, v, omega):
     return torch.stack(rows)
 
 
+@pytest.mark.parametrize("form", [DenseSparseAttention, OneSoftmax])
 @pytest.mark.parametrize("scale", [0.1, 1, 8])
-def test_attention_is_equations_5_to_7_also_for_rows_without_a_positive_score(scale):
+def test_attention_is_equations_5_to_7_also_for_rows_without_a_positive_score(scale, form):
     torch.manual_seed(1)
     q, k, v = torch.randn(3, 16, 4)
     k[:, 0] = k[:, 0].abs() + 1
     q[:3] = torch.tensor([[-1.0, 0, 0, 0], [-9, 0, 0, 0], [0, 0, 0, 0]])
     leaves = [x.clone().requires_grad_() for x in (q * scale, k, v, torch.tensor([0.3, 0.9]))]
     assert ((leaves[0] @ k.T)[:3] <= 0).all()
-    assert_same_with_gradients(dense_sparse_attention(*leaves), attend(*leaves), leaves)
+    assert_same_with_gradients(form()(*leaves), attend(*leaves), leaves)
+    with torch.no_grad():
+        torch.testing.assert_close(form()(*leaves), attend(*leaves), atol=1e-5, rtol=1e-5)
+
+
+def hashed_order(seed, salt, length):
+    """The shuffle that released weights were trained and scored with."""
+
+    def key(position):
+        value = (seed + salt * 0x3C6EF372 + position * 0x1E3779B9) % 2**31
+        for multiplier in (0x7FEB352D, 0x46CA68B, 0x2C1B3C6D):
+            value = (value ^ (value >> 15)) * multiplier % 2**31
+        return value
+
+    return torch.tensor(sorted(range(length), key=key))
 
 
 @pytest.mark.parametrize("sparse", [True, False])
 def test_dsla_shuffles_attends_in_windows_and_unshuffles(sparse):
     torch.manual_seed(2)
-    block = DenseSparseLocalAttention(width=6, heads=2, window=4, sparse=sparse, index=3)
+    block = DenseSparseLocalAttention(width=6, heads=2, sparse=sparse)
     features, seeds = torch.randn(2, 6, 8, 12, requires_grad=True), torch.tensor([5, 77])
     expected = torch.zeros_like(features)
-    for sample, (rows, columns) in enumerate(zip(*block.shuffle(seeds, 8, 12), strict=True)):
+    _, (_, shuffle) = shuffles(seeds, [((16, 24), 2), ((8, 12), 2)], window=4)
+    orders = [[hashed_order(seed, salt, length) for seed in (5, 77)] for salt, length in ((6, 8), (7, 12))]
+    for sample, (rows, columns) in enumerate(zip(*orders, strict=True)):
         qkv = block.qkv(features)[sample]
         for ys, xs in ((ys[:, None], xs) for ys in rows.split(4) for xs in columns.split(4)):
             q, k, v = qkv[:, ys, xs].flatten(1).T.chunk(3, dim=1)
             heads = [attend(q[:, h], k[:, h], v[:, h], block.omega) for h in (slice(0, 3), slice(3, 6))]
             expected[sample][:, ys, xs] = torch.cat(heads, dim=1).T.view(6, 4, 4)
-    assert_same_with_gradients(block(features, seeds), block.project(expected), [features, *block.parameters()])
+    assert_same_with_gradients(block(features, shuffle), block.project(expected), [features, *block.parameters()])
 
 
 def test_shuffles_are_uniform_permutations_that_depend_on_seed_and_block_alone():
-    seeds, salt = torch.arange(4000), torch.tensor(0)
-    orders = permutations(seeds, salt, 16)
+    orders, others = permutations(torch.arange(4000), torch.tensor([0, 1]), torch.tensor([16, 16]), 20)[..., :16]
     assert (orders.sort().values == torch.arange(16)).all()
     assert torch.bincount(orders[:, 0]).sub(250).abs().max() < 70
     assert len(orders.unique(dim=0)) == 4000
-    assert torch.equal(permutations(seeds[7:8], salt, 16)[0], orders[7])
-    assert not torch.equal(permutations(seeds, salt + 1, 16), orders)
+    assert orders[7].equal(hashed_order(7, 0, 16)) and others[7].equal(hashed_order(7, 1, 16))
+
+
+def test_inference_reuses_its_shuffles_also_where_gradients_follow():
+    features, stages = torch.randn(1, 2, 9, 9, requires_grad=True), [((9, 9), 1)]
+    with torch.inference_mode():
+        kept = fixed_shuffles(features, stages, 4)
+    assert fixed_shuffles(features, stages, 4) is kept
+    [[shuffle]] = kept
+    shuffle.undo(shuffle.apply(features), features.shape[2:]).sum().backward()
+    assert features.grad.eq(1).all()

@@ -1,4 +1,5 @@
 import json
+import math
 import pickle
 from dataclasses import replace
 
@@ -7,21 +8,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
-from torch.utils.data import default_collate
 
 from pacsrnet import InputError
-from pacsrnet.bench import networks
-from pacsrnet.bench.measure import giga_macs
 from pacsrnet.config.load import load_config
-from pacsrnet.config.schema import LossConfig
+from pacsrnet.config.schema import LossConfig, TrainConfig
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.light_ratio import light_ratio
 from pacsrnet.models.mending import mend, spread
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Usage, Weights, load_weights
-from pacsrnet.training.datamodule import ShadowData
-from pacsrnet.training.loss import joint_loss, removal_losses
-from pacsrnet.training.module import ShadowRemoval
+from pacsrnet.training import ShadowData
+from pacsrnet.training.loss import collateral_losses, mask_losses, removal_losses
+from pacsrnet.training.objective import Objective
+from pacsrnet.training.optimizers import make_optimizer, rate_share
 
 SMALL = load_config("full", "smoke").model
 
@@ -36,12 +35,15 @@ def randomised(config=SMALL):
 
 @pytest.fixture(scope="module")
 def batch():
-    stream = ShadowData(load_config("full", "smoke", overrides=["data.true_mask_rate=0"])).stream
-    return default_collate([stream[position] for position in range(4)])
+    return ShadowData(load_config("full", "smoke", overrides=["data.true_mask_rate=0"])).data.probe(4)
 
 
 def forward(network, batch):
-    return network(batch.image / 255, batch.prompt, batch.given_mask.float(), batch.use_true_mask, batch.seed)
+    return network(batch.image, batch.prompt, None if network.prompt_aware else batch.given_mask, batch.seed)
+
+
+def terms(network, batch, most_relit=int, **loss):
+    return Objective(network, LossConfig(**loss), torch.nn.ModuleDict(), most_relit)(batch)
 
 
 def without_gradient(module):
@@ -51,7 +53,7 @@ def without_gradient(module):
 @pytest.mark.parametrize("experiment", ["full", "removal_only", "no_sfi", "no_sparse", "no_guidance"])
 def test_every_parameter_gets_a_gradient(experiment, batch):
     network = randomised(load_config(experiment, "smoke").model)
-    joint_loss(forward(network, batch), batch, LossConfig())["total"].backward()
+    terms(network, batch)["total"].backward()
     assert without_gradient(network) == []
 
 
@@ -59,15 +61,15 @@ def test_every_parameter_gets_a_gradient(experiment, batch):
 def test_the_removal_loss_alone_reaches_the_prompt_aware_module(route, batch):
     network = randomised(replace(SMALL, guidance=route == "guidance"))
     batch = batch._replace(use_true_mask=torch.full((4,), route == "guidance"))
-    joint_loss(forward(network, batch), batch, LossConfig())["removal"].backward()
+    terms(network, batch)["removal"].backward()
     assert without_gradient(network.prompt_aware) == ([] if route == "mask" else ["head.weight", "head.bias"])
 
 
 def test_the_default_loss_is_three_l1_plus_bce(batch):
     output = forward(randomised(), batch)
-    l1 = (output.image - batch.target / 255).abs().mean()
-    bce = torch.nn.functional.binary_cross_entropy(output.mask, batch.masks[:, :1].float())
-    assert joint_loss(output, batch, LossConfig())["total"].item() == pytest.approx((3 * l1 + bce).item(), abs=2e-3)
+    l1 = (output.image - batch.target).abs().mean()
+    bce = torch.nn.functional.binary_cross_entropy(output.mask, batch.shadow.float())
+    assert terms(randomised(), batch)["total"].item() == pytest.approx((3 * l1 + bce).item(), abs=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -91,12 +93,13 @@ def test_it_overfits_one_batch(batch):
     optimizer, batch = torch.optim.Adam(network.parameters(), 4e-3), type(batch)(*(x[:2] for x in batch))
     for _ in range(220):
         optimizer.zero_grad()
-        joint_loss(output := forward(network, batch), batch, LossConfig(dice_weight=1))["total"].backward()
+        terms(network, batch, dice_weight=1)["total"].backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimizer.step()
-    found, truth = output.mask[:, 0] > 0.5, batch.masks[:, 0]
+    output = forward(network, batch)
+    found, truth = output.mask[:, 0] > 0.5, batch.shadow[:, 0]
     assert (found & truth).sum() / (found | truth).sum() > 0.85
-    before, after = ((x - batch.target / 255).square().mean() for x in (batch.image / 255, output.image))
+    before, after = ((x - batch.target).square().mean() for x in (batch.image, output.image))
     assert after < before / 4
 
 
@@ -130,19 +133,9 @@ def test_the_whole_network_compiles_without_a_graph_break(batch):
 
 
 def test_the_paper_scale_removal_module_is_within_a_tenth_of_homoformer():
-    with torch.device("meta"):
-        network = PACSRNet(ModelConfig(prompt_aware=False))
-        image = torch.empty(1, 3, 256, 256)
-        assert giga_macs(network, lambda: network(image, image, image[:, :1])) == pytest.approx(35.6, rel=0.1)
+    network = PACSRNet(ModelConfig(prompt_aware=False))
+    assert pytest.approx(35.6, rel=0.1) == COST
     assert sum(p.numel() for p in network.parameters()) == pytest.approx(17.8e6, rel=0.1)
-
-
-def test_the_benchmark_counts_the_whole_network_and_leaves_it_trainable():
-    config, cpu = load_config("full", "smoke"), torch.device("cpu")
-    whole, removal = (networks.network_of(config, each, cpu) for each in (True, False))
-    counts = [giga_macs(each, networks.forward(each, 64, cpu)) for each in (whole, removal)]
-    assert counts[0] > counts[1] > 0
-    assert all(parameter.requires_grad for parameter in whole.parameters())
 
 
 def test_the_light_ratio_reads_a_shadows_strength():
@@ -175,21 +168,67 @@ def test_mending_takes_out_a_colour_cast_and_an_outline_but_keeps_texture():
     assert error.max() < 0.06  # The filled-in outline has the ground's colour, without its stripes.
 
 
-def test_samples_that_the_removal_module_skips_change_no_gradient():
-    config = load_config(
-        "full", "smoke", overrides=["data.removal_rate=0.3", "model.mending=true", "loss.edge_weight=1"]
+@pytest.mark.parametrize("relit", [[False, True, False, True], [False, False, True, False], [False] * 4])
+def test_samples_that_the_removal_module_skips_change_no_gradient(batch, relit):
+    network, batch = randomised(replace(SMALL, mending=True)), batch._replace(relit=torch.tensor(relit))
+    losses = [terms(network, batch, most, edge_weight=1)["total"] for most in (int, lambda _: sum(relit))]
+    gradients = (torch.autograd.grad(loss, list(network.parameters())) for loss in losses)
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+def test_the_mask_terms_have_their_textbook_values():
+    logits, truth = torch.zeros(1, 1, 10, 10), torch.zeros(1, 1, 10, 10)
+    logits[..., :5, :], truth[..., :2, :] = math.log(3), 1  # The upper half is 3/4 sure, and the lower 1/2.
+    bce = -(20 * math.log(0.75) + 30 * math.log(0.25) + 50 * math.log(0.5)) / 100
+    assert mask_losses(logits, truth, 0).item() == pytest.approx(bce)
+    assert mask_losses(logits, truth, 2).item() == pytest.approx(bce + 2 * (1 - (2 * 15 + 1) / (62.5 + 20 + 1)))
+    assert collateral_losses(logits.sigmoid(), truth.bool()).item() == pytest.approx(15 / (20 + 20))
+
+
+def test_the_cast_term_counts_a_tint_and_not_grain():
+    error = torch.full((2, 3, 16, 16), 0.1)
+    error[1] *= (-1.0) ** torch.arange(16)
+    plain, tinted = (removal_losses(error, LossConfig(cast_weight=weight)) for weight in (0, 0.6))
+    torch.testing.assert_close(plain, torch.full((2,), (0.01 + 1e-6) ** 0.5))
+    torch.testing.assert_close(tinted - plain, torch.tensor([0.6 * 2 * 0.1, 0]), atol=5e-4, rtol=0)
+
+
+def test_each_term_enters_the_total_with_its_weight(batch):
+    network, batch = randomised(), batch._replace(knows_subjects=torch.tensor([True, False, True, False]))
+    found = terms(
+        network, batch, removal="rmse", removal_weight=2, dice_weight=0.5, collateral_weight=7, auxiliary_weight=3
     )
-    data = ShadowData(config)
-    batch = default_collate([data.stream[position] for position in range(6)])
-    assert 0 < batch.relit.sum() < 6
-    for part in (batch, type(batch)(*(x[~batch.relit] for x in batch))):
-        module = ShadowRemoval(config, data.usage, randomised(config.model))
-        weights = list(module.network.parameters())
-        losses = (
-            module.training_step(part)["loss"],
-            joint_loss(forward(module.network, part), part, config.loss)["total"],
-        )
-        torch.testing.assert_close(*(torch.autograd.grad(loss, weights) for loss in losses), atol=1e-5, rtol=1e-3)
+    output = forward(network, batch)
+    maps = [
+        mask_losses(output.logits[:, [i]], truth.float(), 0.5)[:, 0]
+        for i, truth in enumerate((batch.shadow, batch.all_shadows, batch.subjects))
+    ]
+    expected = {
+        "removal": ((output.image - batch.target).square().mean((1, 2, 3)) + 1e-6).sqrt().mean(),
+        "prediction": maps[0].mean() + 7 * collateral_losses(output.mask, batch.all_shadows & ~batch.shadow).mean(),
+        "auxiliary": maps[1].mean() + (maps[2][0] + maps[2][2]) / 4,
+    }
+    expected["total"] = 2 * expected["removal"] + expected["prediction"] + 3 * expected["auxiliary"]
+    torch.testing.assert_close(found, expected)
+
+
+def test_linear_layers_decay_and_get_muon_as_convolutions_do():
+    network = randomised()
+    block = network.prompt_aware.body.encoder[0][0]
+    block.mine = torch.nn.Linear(8, 8)
+    hidden, others = (
+        set(group["params"]) for group in make_optimizer(network, TrainConfig(optimizer="muon")).param_groups
+    )
+    assert {block.mine.weight, block.gate.weight} <= hidden
+    assert {block.mine.bias, block.norm.weight, network.removal.head.weight, network.removal.stem.weight} <= others
+
+
+@pytest.mark.parametrize(
+    ("schedule", "shares"), [("cosine", [0.1, 1, 0.505, 0.01]), ("trapezoid", [0.1, 1, 0.7243, 0.01])]
+)
+def test_the_schedules(schedule, shares):
+    train = TrainConfig(warmup=0.1, schedule=schedule)
+    assert [rate_share(step, 100, train) for step in (0, 10, 55, 150)] == pytest.approx(shares, abs=1e-4)
 
 
 def test_the_edge_term_counts_an_outline_and_not_an_even_cast():

@@ -1,5 +1,6 @@
 """Whole runs on one device: what they leave, how they resume, and how they fail."""
 
+import csv
 import errno
 import os
 import resource
@@ -16,8 +17,7 @@ from helpers import TINY, final_state, read, run, start, wait_for, write_desoba
 
 from pacsrnet.config.load import load_config
 from pacsrnet.models.weights import load_weights
-from pacsrnet.training import module as training_module
-from pacsrnet.training import muon
+from pacsrnet.training import muon, objective
 from pacsrnet.training.hardware import Hardware
 from pacsrnet.training.module import ShadowRemoval
 
@@ -39,17 +39,19 @@ def uninterrupted(tmp_path_factory):
 
 def assert_same_run(folder, expected):
     torch.testing.assert_close(final_state(folder), final_state(expected), atol=1e-6, rtol=0)
-    assert read(Path(folder, "history.json"))["validation"] == read(expected / "history.json")["validation"]
+    ours, theirs = read(Path(folder, "history.json")), read(expected / "history.json")
+    assert ours["validation"] == theirs["validation"]
+    assert [row["step"] for row in ours["train"]] == [row["step"] for row in theirs["train"]]
 
 
 def during(monkeypatch, hook, step, action):
     """Do something inside a hook of the LightningModule, at one step."""
     original = getattr(ShadowRemoval, hook)
 
-    def wrapper(self, batch):
+    def wrapper(self, batch, batch_idx=0):
         if self.trainer.global_step == step:
             action()
-        return original(self, batch)
+        return original(self, batch, batch_idx) if hook == "training_step" else original(self, batch)
 
     monkeypatch.setattr(ShadowRemoval, hook, wrapper)
 
@@ -68,6 +70,10 @@ def test_a_run_folder_is_complete(smoke_run):
     assert load_weights(smoke_run).origin["step"] == max(history["validation"], key=lambda row: row["psnr"])["step"]
     assert (smoke_run / "figures/subjects.png").is_file() and "<table>" in (smoke_run / "report.html").read_text()
     rates = [row["learning_rate"] for row in history["train"]]
+    assert all(row["gradient_norm"] > 0 and row["samples_per_second"] > 0 for row in history["train"])
+    with (smoke_run / "csv/version_0/metrics.csv").open() as file:
+        logged = [(int(row["step"]), float(row["train/total"])) for row in csv.DictReader(file) if row["train/total"]]
+    assert logged == [(step, row["total"]) for step, row in zip(range(2, 13, 2), history["train"], strict=True)]
     assert rates == sorted(rates, reverse=True) and rates[-1] < rates[0] / 20
 
 
@@ -186,10 +192,8 @@ def test_a_full_disk_costs_one_interval(cli, monkeypatch, uninterrupted):
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(cli, monkeypatch):
-    real = training_module.joint_loss
-
     def poison():
-        monkeypatch.setattr(training_module, "joint_loss", lambda *a: {k: v * torch.nan for k, v in real(*a).items()})
+        monkeypatch.setattr(objective, "removal_losses", lambda error, _: error.mean(dim=(1, 2, 3)) * torch.nan)
 
     during(monkeypatch, "training_step", 5, poison)
     outcome = cli(*RUN, "run")
@@ -221,6 +225,7 @@ def test_fine_tuning_starts_from_the_given_weights(cli, smoke_run):
         "--run-dir=run",
     ).ok()
     torch.testing.assert_close(*(load_weights(folder).network.state_dict() for folder in ("run", smoke_run)))
+    assert [row["step"] for row in read("run/history.json")["validation"]] == [0, 2, 4]
     cli("train", "no_sfi", *TINY, f"train.init_from={smoke_run}").refused("model.sfi=True")
 
 

@@ -121,6 +121,8 @@ def _override(text: str) -> Layer:
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"Cannot read '{text}'. Settings are written key=value, as in train.max_steps=500.")
+    if key in _PATHS and not value.strip():  # As from a shell variable that is not set.
+        raise InputError(f"{key}= is empty. Name a path, or write {key}=null for none.")
     if key in _TEXTS and value != "null":
         return Layer("Command line", {key: value})
     try:  # OmegaConf's YAML, which unlike PyYAML's knows that 1e-3 is a number.

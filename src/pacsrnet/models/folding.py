@@ -5,7 +5,7 @@ the equations or to their layers always takes effect: the edited module just sta
 """
 
 import copy
-from itertools import chain
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
@@ -68,20 +68,26 @@ class FoldedInteraction(SpatialFrequencyInteraction):
         return t
 
 
-def twin(network: Network) -> Network:
-    """A copy that shares the network's parameters and buffers, so that its modules can be swapped or compiled."""
-    return copy.deepcopy(network, {id(tensor): tensor for tensor in chain(network.parameters(), network.buffers())})
+def twin(module: Network, change: Callable[[nn.Module], None] = lambda _: None) -> Network:
+    """A copy of our own modules, each passed to `change`. Tensors and everyone else's modules are shared."""
+    if not (type(module).__module__.startswith("pacsrnet.") or type(module) is nn.ModuleList):
+        return module
+    copied = copy.copy(module)
+    copied._modules = {name: None if child is None else twin(child, change) for name, child in module._modules.items()}
+    change(copied)
+    return copied
 
 
-def with_fast_forms(network: Network, gradients: bool = True) -> Network:
-    """A twin of the network, in which each module that equals its faster form has it."""
-    fast = twin(network)
-    for module in fast.modules():
+def with_fast_forms(network: Network, gradients: bool = True, fold: bool = True) -> Network:
+    """A twin of the network, in which each module that equals its faster form has it. `fold` is SFI's form."""
+
+    def change(module: nn.Module) -> None:
         if type(module) is DenseSparseAttention:
             _try_form(module, OneSoftmax, [(2, 2, 6, 4)] * 3 + [(2,)], gradients)
-        elif type(module) is SpatialFrequencyInteraction:
-            _try_form(module, FoldedInteraction, [(1, module.aggregate.weight.shape[0], 5, 6)], gradients)
-    return fast
+        elif type(module) is SpatialFrequencyInteraction and fold:
+            _try_form(module, FoldedInteraction, [(1, next(module.parameters()).shape[1], 5, 6)], gradients)
+
+    return twin(network, change)
 
 
 def folded(network: Network) -> Network:

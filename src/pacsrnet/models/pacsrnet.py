@@ -71,8 +71,6 @@ class PACSRNet(nn.Module):
         image = padded(image, self.config.size_multiple)
         located = self.locate(image, prompt)
         mask = located.mask if mask is None else padded(mask, self.config.size_multiple)
-        if seeds is not None and seeds.dtype == torch.bool:  # INTERIM
-            mask, seeds = torch.where(seeds.view(-1, 1, 1, 1), mask, located.mask), None
         maps = self.remove(image, mask, located.features, seeds), mask, located.logits
         result, mask, logits = (each[:, :, :height, :width] for each in maps)
         return Output(result, mask, logits, located.features)

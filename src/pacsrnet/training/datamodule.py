@@ -2,151 +2,122 @@
 
 import itertools
 import signal
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from pacsrnet.config.schema import Config
-from pacsrnet.data.augment import Augmentation
-from pacsrnet.data.decode import SUFFIXES, read_picture
-from pacsrnet.data.folder import open_folder
-from pacsrnet.data.sample import HeldOut, Sample, Source, Split
-from pacsrnet.data.scan import digest, file_digest
-from pacsrnet.data.scenes.source import NAME, SceneSource, SceneSplit
-from pacsrnet.data.stream import Batch, Teaching, TrainingStream
+from pacsrnet.data.sample import Sample, Split
+from pacsrnet.data.training_data import TrainingData
 from pacsrnet.errors import InputError
-from pacsrnet.files import files_in
 from pacsrnet.models.weights import Usage
-from pacsrnet.prompts.kinds import TRAINABLE_KINDS
-from pacsrnet.training.hardware import Hardware
+from pacsrnet.training.hardware import loader_workers, rank_batch
 from pacsrnet.training.stopping import STOP_SIGNALS
 
-_VALIDATION_BATCH = 8
-
-
-def _textures(folder: str | None) -> list[Path]:
-    if folder is None:
-        return []
-    files = files_in(Path(folder), SUFFIXES) if Path(folder).is_dir() else []
-    if not files:
-        raise InputError(f"data.scenes.textures: {folder} is not a folder of PNG or JPEG pictures.")
-    for path in files:
-        read_picture(path)
-    return files
+_SCORING_BATCH = 8
 
 
 class ShadowData(LightningDataModule):
-    """Building one checks every file, so bad data stops a run before its first step."""
+    """Building one checks every file, so bad data stops a run before its first step.
 
-    hardware: Hardware
-    first_step = 0
+    An epoch is the recipe's `train.max_steps` steps, each of `train.batch_size` samples, which the Trainer's devices
+    and `accumulate_grad_batches` share. A later epoch has new samples.
+    """
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config, data = config, config.data
-        photos = _textures(data.scenes.textures)
-        folder = open_folder(Path(data.path)) if data.path else None
-        sources: list[Source] = []
-        self.validation: list[Split] = []
-        self.notes: list[str] = []
-        identity: list[object] = [file_digest(path) for path in photos]
-        names, working_size = [], data.size
+        self.config, self.data = config, TrainingData(config.data, config.seed)
+        self.fingerprint = self.data.fingerprint
+        prompts = self.data.prompts if config.model.prompt_aware else []
+        self.usage = Usage(prompts, self.data.working_size, config.data.zoom)
 
-        if folder is None or data.scenes.share > 0:
-            if folder and not folder.has_subjects:  # Its shadow-free training pictures make real ground.
-                photos += [pair.files["target"] for pair in folder.split("train").pairs]
-            scenes, drawn = data.scenes, data.size * 3 // 2 if data.zoom else data.size  # A zoom needs room to crop.
-            sources.append(SceneSource(drawn, scenes.repeats, photos, scenes.world))
-            self.validation.append(SceneSplit("val", scenes.held_out, data.size, photos, world=scenes.world))
-            self.test: HeldOut = SceneSplit("test", scenes.held_out, data.size, photos, world=scenes.world).held_out()
-            identity.append(self.test.fingerprint)
-            names.append(NAME)
-        if folder:
-            sources.append(folder.split("train"))
-            self.validation.append(folder.split("val"))
-            self.test = folder.held_out("test")
-            identity.append(folder.fingerprint)
-            names.append(folder.name)
-            self.notes = [f"{folder.counts()}.", *folder.notes, *folder.leaks()]
-            if not folder.has_subjects:  # Crops keep these pictures' scale, so the network works at their size.
-                working_size = min(640, round(np.median([found.pixels for found in folder.findings]) ** 0.5))
-
-        self.description, self.fingerprint = " + ".join(names), digest(identity)
-        teaching = Teaching(
-            data.prompts, data.true_mask_rate, data.shadow_free_rate, data.mask_error_rate, data.removal_rate
+    def train_dataloader(self) -> DataLoader[Any]:
+        rank, ranks = self._place()
+        passes, step = (self.trainer.accumulate_grad_batches, self.trainer.global_step) if self.trainer else (1, 0)
+        share, rest = divmod(rank_batch(self.config, ranks), passes)
+        if rest:
+            raise InputError(f"accumulate_grad_batches={passes} must divide each device's share of train.batch_size.")
+        warnings.filterwarnings("ignore", ".*your dataloader is not resumable")  # `Positions` resumes it.
+        return DataLoader(
+            self.data.stream,
+            batch_size=share,
+            sampler=Positions(self.config, rank, ranks, first_step=step),
+            collate_fn=self.data.collate,
+            pin_memory=self._on_gpu(),
+            **self._workers(),
         )
-        if not all(teaching.kinds(source) for source in sources):
-            raise InputError(f"data.prompts names no kind that {names[-1]} can teach: {', '.join(sources[-1].kinds)}.")
-        taught = [kind for kind in TRAINABLE_KINDS if any(kind in teaching.kinds(source) for source in sources)]
-        self.usage = Usage(taught if config.model.prompt_aware else [], data.working_size or working_size, data.zoom)
-        augmentation = Augmentation(data.size, data.camera_rate, data.zoom)
-        self.stream = TrainingStream(sources, data.scenes.share, teaching, augmentation, config.seed)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        most = self.config.data.validation_samples
+        spread = [np.linspace(0, len(split) - 1, min(most or len(split), len(split))) for split in self.data.validation]
+        chosen = zip(self.data.validation, spread, strict=True)
+        return self._scoring_loader([(split, round(index)) for split, indices in chosen for index in indices])
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        split = self.data.test.samples
+        return self._scoring_loader([(split, index) for index in range(len(split))])
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return super().transfer_batch_to_device(batch, device, dataloader_idx) if isinstance(batch, Batch) else batch
+        """Lists of samples stay on the host, where the evaluator draws their prompts."""
+        return batch if isinstance(batch, list) else super().transfer_batch_to_device(batch, device, dataloader_idx)
 
-    def train_dataloader(self) -> DataLoader[Batch]:
-        return DataLoader(
-            self.stream,
-            batch_sampler=Positions(self.hardware, self.trainer.global_rank if self.trainer else 0, self.first_step),
-            num_workers=self.hardware.workers,
-            pin_memory=self.hardware.accelerator == "cuda",
-            worker_init_fn=_start_worker,
-        )
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        return batch if isinstance(batch, list) else self.data.on_device(batch)
 
-    def val_dataloader(self) -> DataLoader[Sample]:
-        """Each sample goes to one rank, once. All ranks get equally many batches, so some may be empty."""
-        most, ranks = self.config.data.validation_samples, self.hardware.ranks
-        chosen = [
-            (split, index)
-            for split in self.validation
-            for index in np.linspace(0, len(split) - 1, min(most or len(split), len(split)))
-            .round()
-            .astype(int)
-            .tolist()
-        ]
-        mine = range(self.trainer.global_rank if self.trainer else 0, len(chosen), ranks)
-        starts = range(0, -(-len(chosen) // ranks), _VALIDATION_BATCH)
-        batches = [list(mine[start : start + _VALIDATION_BATCH]) for start in starts]
-        workers = min(2, self.hardware.workers)
-        return DataLoader(
-            _Chosen(chosen), batch_sampler=batches, collate_fn=list, num_workers=workers, worker_init_fn=_start_worker
-        )
+    def _scoring_loader(self, chosen: Sequence[tuple[Split, int]]) -> DataLoader[Any]:
+        rank, ranks = self._place()
+        batches = _Batches(chosen, ranks)
+        sampler: DistributedSampler[int] = DistributedSampler(batches, ranks, rank, shuffle=False)
+        return DataLoader(batches, batch_size=None, sampler=sampler, collate_fn=list, **self._workers())
+
+    def _place(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    def _on_gpu(self) -> bool:
+        return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+
+    def _workers(self) -> dict[str, Any]:
+        count = loader_workers(self.config, self.trainer.num_devices if self.trainer else 1, self._on_gpu())
+        # Python 3.14 would start them from a fork server, which a signal to the job kills before the run has saved.
+        context = "fork" if count and sys.platform == "linux" else None
+        return {"num_workers": count, "worker_init_fn": _start_worker, "multiprocessing_context": context}
 
 
-@dataclass(frozen=True)
-class Positions:
+class Positions(DistributedSampler[int]):
     """Step s trains on positions [s * B, (s + 1) * B) of the stream, however ranks and passes divide them.
 
-    As a batch sampler it has no length, so Lightning runs it as one epoch of `max_steps`.
+    Lightning leaves a `DistributedSampler` as it is, and tells it the epoch.
     """
 
-    hardware: Hardware
-    rank: int
-    first_step: int
+    def __init__(self, config: Config, rank: int, ranks: int, first_step: int) -> None:
+        self.steps, self.batch_size, self.first_step = config.train.max_steps, config.train.batch_size, first_step
+        super().__init__(range(self.steps * self.batch_size), ranks, rank)  # type: ignore[arg-type]
 
-    def __iter__(self) -> Iterator[list[int]]:
-        size, passes = self.hardware.micro_batch, self.hardware.accumulation
-        for step in itertools.count(self.first_step):
-            for part in range(passes):
-                start = ((step * self.hardware.ranks + self.rank) * passes + part) * size
-                yield list(range(start, start + size))
+    def __iter__(self) -> Iterator[int]:
+        share = self.batch_size // self.num_replicas
+        for step in itertools.count(max(self.first_step, self.epoch * self.steps)):
+            start = step * self.batch_size + self.rank * share
+            yield from range(start, start + share)
 
 
-class _Chosen(Dataset[Sample]):
-    def __init__(self, chosen: list[tuple[Split, int]]) -> None:
-        self.chosen = chosen
+class _Batches(Dataset[list[Sample]]):
+    """Each sample once, in a number of batches that the ranks can share equally. The last ones may be empty."""
 
-    def __getitem__(self, index: int) -> Sample:
-        split, place = self.chosen[index]
-        return split[place]
+    def __init__(self, chosen: Sequence[tuple[Split, int]], ranks: int) -> None:
+        self.chosen, self.count = chosen, ranks * -(-len(chosen) // (ranks * _SCORING_BATCH))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> list[Sample]:
+        return [split[place] for split, place in self.chosen[index * _SCORING_BATCH : (index + 1) * _SCORING_BATCH]]
 
 
 def _start_worker(_: int) -> None:

@@ -6,21 +6,15 @@ from dataclasses import dataclass
 import torch
 
 from pacsrnet.config.schema import Config
+from pacsrnet.devices import gpu_problem
 from pacsrnet.errors import InputError
+from pacsrnet.training.cluster import check_tasks, global_rank, under_srun  # noqa: F401
+from pacsrnet.training.probe import training_bytes
 
 _CPU_ACTIVATIONS = 2**21
 """Finest-scale features per pass on a CPU: one paper-scale sample, or a small model's whole batch."""
-
-
-def global_rank() -> int:
-    """This process's rank, before Lightning has started: from torchrun, Lightning's own launcher, or srun."""
-    names = ("RANK", "LOCAL_RANK", *(("SLURM_PROCID",) if under_srun() else ()))
-    return next((int(os.environ[name]) for name in names if name in os.environ), 0)
-
-
-def under_srun() -> bool:
-    """Whether SLURM started one process per rank. In a shell inside a job, Lightning starts them."""
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+_GPU_SHARE = 0.75
+"""Of a GPU's memory, for a training step. The rest is for CUDA itself, validation and fragmentation."""
 
 
 def cpu_count() -> int:
@@ -36,6 +30,20 @@ def rank_batch(config: Config, ranks: int) -> int:
     return config.train.batch_size // ranks
 
 
+def loader_workers(config: Config, devices: int, on_gpu: bool) -> int:
+    """Per rank. On a CPU they would only compete with the network."""
+    if config.train.workers is not None:
+        return config.train.workers
+    cores = int(os.environ["SLURM_CPUS_PER_TASK"]) if under_srun() and "SLURM_CPUS_PER_TASK" in os.environ else 0
+    return min(8, max(1, (cores or cpu_count() // devices) - 1)) if on_gpu else 0
+
+
+def samples_that_fit(config: Config, memory: float, half: bool) -> int:
+    """How many samples a pass can hold on a GPU with `memory` bytes."""
+    fixed, per_sample = training_bytes(config)
+    return max(1, int((_GPU_SHARE * memory - fixed) // (per_sample * (0.6 if half else 1.1))))
+
+
 @dataclass(frozen=True)
 class Hardware:
     accelerator: str
@@ -45,30 +53,34 @@ class Hardware:
     precision: str
     micro_batch: int
     accumulation: int
-    workers: int
 
     @classmethod
     def plan(cls, config: Config) -> "Hardware":
         train, gpus = config.train, torch.cuda.device_count()
         on_gpu = train.accelerator == "cuda" or (train.accelerator == "auto" and gpus > 0)
-        if on_gpu and gpus < (train.devices or 1):
-            raise InputError(f"This run asks for {train.devices or 1} GPU(s) per node, but torch finds {gpus}.")
         sharing = [n for n in range(1, gpus + 1) if train.batch_size % (n * train.nodes) == 0]
         devices = train.devices or (max(sharing, default=1) if on_gpu else 1)
-        share = rank_batch(config, devices * train.nodes)
-
-        features = (config.data.size // config.model.stride) ** 2 * config.model.removal_widths[0]
-        most = train.device_batch_size or (share if on_gpu else max(1, _CPU_ACTIVATIONS // features))
-        micro_batch = max(n for n in range(1, min(most, share) + 1) if share % n == 0)
-        precision = train.precision
+        if on_gpu and gpus < devices:
+            hint = " Under SLURM, ask for GPUs with --gres=gpu:N, not --gpus-per-task." if under_srun() else ""
+            raise InputError(f"This run asks for {devices} GPU(s) per node, but torch finds {gpus}.{hint}")
+        if on_gpu and (problem := gpu_problem()):
+            raise InputError(f"{problem}\nOr train on the CPU, with train.accelerator=cpu.")
+        check_tasks(devices, train.nodes)
+        share, precision = rank_batch(config, devices * train.nodes), train.precision
         if precision == "auto":
-            half = on_gpu and ("bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "16")
+            half = on_gpu and ("bf16" if torch.cuda.get_device_capability()[0] >= 8 else "16")
             precision = f"{half}-mixed" if half else "32-true"
-        cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) or cpu_count() // devices
-        workers = train.workers if train.workers is not None else min(8, max(1, cores - 1)) if on_gpu else 0
-        return cls(
-            "cuda" if on_gpu else "cpu", devices, train.nodes, precision, micro_batch, share // micro_batch, workers
-        )
+
+        if train.device_batch_size:
+            most = train.device_batch_size
+        elif on_gpu:
+            memory = min(torch.cuda.get_device_properties(index).total_memory for index in range(devices))
+            most = samples_that_fit(config, memory, half=precision != "32-true")
+        else:
+            features = (config.data.size // config.model.stride) ** 2 * config.model.removal_widths[0]
+            most = max(1, _CPU_ACTIVATIONS // features)
+        micro_batch = max(n for n in range(1, min(most, share) + 1) if share % n == 0)
+        return cls("cuda" if on_gpu else "cpu", devices, train.nodes, precision, micro_batch, share // micro_batch)
 
     @property
     def ranks(self) -> int:

@@ -1,105 +1,182 @@
 """The LightningModule around both of the paper's modules."""
 
-import copy
-import math
-from typing import Any
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
 
+import numpy as np
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
+from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor
 
-from pacsrnet.config.schema import RUN_FORMAT, Config
+from pacsrnet.config.load import config_from, load_config
+from pacsrnet.config.schema import RUN_FORMAT, Config, flatten
+from pacsrnet.data.batch import Batch
 from pacsrnet.data.sample import Sample
-from pacsrnet.data.stream import Batch
 from pacsrnet.evaluation.evaluator import Evaluator
-from pacsrnet.evaluation.methods import NetworkAlone, questions
-from pacsrnet.models.folding import with_fast_forms
-from pacsrnet.models.pacsrnet import PACSRNet
+from pacsrnet.evaluation.methods import NetworkAlone
+from pacsrnet.models.pacsrnet import Output, PACSRNet
 from pacsrnet.models.weights import Usage, Weights
+from pacsrnet.parts import require_trust
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
-from pacsrnet.training.objective import Objective, extra_losses
-from pacsrnet.training.optimizers import make_optimizer
+from pacsrnet.training.acceleration import TrainingPass
+from pacsrnet.training.average import MovingAverage, averaged
+from pacsrnet.training.checkpoints import migrate
+from pacsrnet.training.datamodule import ShadowData
+from pacsrnet.training.objective import Objective, Terms, extra_losses
+from pacsrnet.training.optimizers import make_optimizer, rate_share
+from pacsrnet.training.start import starting_network
 
 
 class ShadowRemoval(LightningModule):
-    """Trains `network`. Validation and the saved weights use `average`, its exponential moving average."""
+    """Trains `network`. Validation, checkpoints and the module after a fit have the moving average of its weights.
 
-    def __init__(self, config: Config, usage: Usage, start: PACSRNet | None = None) -> None:
+    It logs `train/total` and each term, `val/psnr` and `test/psnr`, and the scores of each prompt, such as
+    `val/dot.iou`. A mapping as `config` is a checkpoint's, and may import only the modules in `trust`.
+    """
+
+    def __init__(self, config: Config | Mapping[str, Any], trust: Sequence[str] = ()) -> None:
         super().__init__()
-        self.config, self.usage = config, usage
+        start = starting_network(config) if isinstance(config, Config) else None
+        if not isinstance(config, Config):
+            config = config_from(config, "The checkpoint")
+            built = {key: part for key, part in config.parts().items() if not key.startswith("train.")}
+            require_trust(built, trust, "The checkpoint")
+        self.save_hyperparameters({"config": asdict(config)})
+        self._hparams_name = None  # The mapping above holds the arguments, and is not itself one.
+        self.config = config
         torch.manual_seed(config.seed)
         self.network = PACSRNet(config.model)
         if start is not None:
             self.network.load_state_dict(start.state_dict())
-        self.average = copy.deepcopy(self.network).requires_grad_(False).eval()
-        if config.train.activation_checkpointing:
-            self.network.recompute_activations()
-        self.objective = [Objective(with_fast_forms(self.network), config.loss, extra_losses(config.loss))]
-        self.validation_rows: dict[str, dict[str, Any]] = {}
+        self.extra = extra_losses(config.loss)
+        self.usage = Usage([], config.data.size)
+        """What the data teaches the network. A fit or a checkpoint tells it."""
+        self._pass: TrainingPass | None = None
+        self._scoring: tuple[Evaluator, NetworkAlone] | None = None
+        self._terms: list[Terms] = []
+        self._norm = torch.zeros(())
+        self._lap = 0, 0.0
 
-    def training_step(self, batch: Batch) -> dict[str, Tensor]:
-        batch = batch._replace(image=batch.image / 255, target=batch.target / 255, given_mask=batch.given_mask.float())
-        torch.manual_seed(self.config.seed + self.global_step)
-        terms = self.objective[0](batch)
-        return {"loss": terms["total"]} | {name: value.detach() for name, value in terms.items()}
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, trust: Sequence[str] = (), **kwargs: Any) -> Self:  # type: ignore[override]
+        """As Lightning's. The checkpoint can run no code, and can import only the modules in `trust`."""
+        if isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file() and "config" not in kwargs:
+            run_config = Path(checkpoint_path).resolve().parents[1] / "config.yaml"
+            if torch.load(checkpoint_path, "cpu", weights_only=True, mmap=True).get("format") == 1:
+                kwargs["config"] = asdict(load_config(run_config))  # Format 1 left its settings to the run folder.
+        kwargs = {"weights_only": True} | kwargs
+        return super().load_from_checkpoint(checkpoint_path, *args, trust=trust, **kwargs)
+
+    def forward(self, image: Tensor, prompt: Tensor | None = None, mask: Tensor | None = None) -> Output:
+        """As `PACSRNet.forward`."""
+        return self.network(image, prompt, mask)
+
+    def weights(self) -> Weights:
+        """The averaged network, for `ShadowRemover` or to `save`."""
+        origin = {"name": self.config.name, "recipe": self.config.recipe, "seed": self.config.seed}
+        return Weights(averaged(self).network, self.usage, origin | {"step": self.global_step})
+
+    def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, ShadowData) and (stage == "fit" or not self.usage.prompts):
+            self.usage = data.usage
+
+    def configure_callbacks(self) -> list[Callback]:
+        theirs = [c for c in self.trainer.callbacks if isinstance(c, WeightAveraging) and type(c) is not MovingAverage]  # type: ignore[attr-defined]
+        return [] if theirs else [MovingAverage(self.config.train.average_decay)]
 
     def configure_optimizers(self) -> Any:
-        train = self.config.train
+        train, trainer = self.config.train, self.trainer
         # A fused optimiser undoes float16's loss scale itself, too late for gradient clipping.
-        optimizer = make_optimizer(self.network, train, fused=self.trainer.precision != "16-mixed")
-        warmup = max(1, round(train.warmup * train.max_steps))
-
-        def warmup_then_cosine(step: int) -> float:
-            if step < warmup:
-                return (step + 1) / warmup
-            return 0.01 + 0.495 * (1 + math.cos(math.pi * (step - warmup) / max(1, train.max_steps - warmup)))
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warmup_then_cosine)
+        optimizer = make_optimizer(self.network, train, fused=trainer.precision != "16-mixed")
+        limits = [limit for limit in (trainer.max_steps, (trainer.max_epochs or 0) * train.max_steps) if limit > 0]
+        steps = min(limits, default=train.max_steps)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_share(step, steps, train))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def configure_gradient_clipping(self, optimizer: torch.optim.Optimizer, *_: Any, **__: Any) -> None:
-        if self.config.train.gradient_clip:
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.config.train.gradient_clip, foreach=True)
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """The Trainer's limit if it has one, or else the recipe's. `self.clip_gradients` refuses fused optimisers."""
+        limit = self.config.train.gradient_clip if gradient_clip_val is None else gradient_clip_val
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self._norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
+        if limit and gradient_clip_algorithm == "value":
+            torch.nn.utils.clip_grad_value_(parameters, limit)
+        elif limit:
+            torch.nn.utils.clip_grads_with_norm_(parameters, limit, self._norm, foreach=True)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        step = self.global_step
-        super().optimizer_step(*args, **kwargs)
-        decay = min(self.config.train.average_decay, step / (step + 20))  # Early weights are soon forgotten.
-        with torch.no_grad():
-            torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), 1 - decay)
-            for mean, buffer in zip(self.average.buffers(), self.network.buffers(), strict=True):
-                mean.copy_(buffer)
+    def on_train_start(self) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        most_relit = data.data.most_relit if isinstance(data, ShadowData) else int
+        objective = Objective(self.network, self.config.loss, self.extra, most_relit)
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        self._pass = TrainingPass(objective, self.config.train, self.device, scaler)
+        self._terms, self._lap = [], (self.global_step, time.perf_counter())
 
-    def on_validation_start(self) -> None:
-        self._evaluator = Evaluator(brief=True, device=self.device)
-        self._evaluator.share(["true_mask", *SUBJECT_KINDS, *SHADOW_KINDS])
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        assert self._pass is not None
+        place = self.config.seed, self.global_step, self.global_rank, batch_idx % self.trainer.accumulate_grad_batches
+        terms = self._pass(batch, seed=int(np.random.SeedSequence(place).generate_state(1)[0]))
+        self._terms.append({name: value.detach() for name, value in terms.items()})
+        return terms["total"]
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        """Log means since the last time, over all ranks. Only then does the host wait for the device."""
+        step, (last_step, began), trainer = self.global_step, self._lap, self.trainer
+        due = trainer.should_stop or step % max(1, trainer.log_every_n_steps) == 0
+        if not due or step == last_step or (batch_idx + 1) % trainer.accumulate_grad_batches:
+            return
+        names, passes, self._terms = list(self._terms[0]), self._terms, []
+        means = torch.stack([terms[name].float() for terms in passes for name in names]).view(-1, len(names)).mean(0)
+        values = dict(zip(names, trainer.strategy.reduce(means).tolist(), strict=True))
+        self._lap = step, time.perf_counter()
+        values["samples_per_second"] = (step - last_step) * self.config.train.batch_size / (self._lap[1] - began)
+        values |= {"gradient_norm": float(self._norm), "learning_rate": trainer.optimizers[0].param_groups[0]["lr"]}
+        for name, value in values.items():  # On the CPU, because the progress bar reads it after every batch.
+            self.log(f"train/{name}", torch.tensor(value), prog_bar=name == "total")
+        self.log("step", torch.tensor(float(step)))
+
+    def on_train_end(self) -> None:
+        self._pass = None
 
     def validation_step(self, samples: list[Sample]) -> None:
-        method = NetworkAlone(Weights(self.average, self.usage))
-        for sample in samples:
-            for answer in method.answer(list(questions(sample, self.usage.prompts))):
-                self._evaluator.add(answer)
+        if self._scoring is None:  # Not before the first batch: the average is swapped in as the epoch starts.
+            evaluator = Evaluator(brief=not self.trainer.testing, device=self.device)
+            evaluator.share(["true_mask", *SUBJECT_KINDS, *SHADOW_KINDS])
+            self._scoring = evaluator, NetworkAlone(Weights(self.network, self.usage))
+        evaluator, method = self._scoring
+        evaluator.score(method, samples)
+
+    def test_step(self, samples: list[Sample]) -> None:
+        self.validation_step(samples)
 
     def on_validation_epoch_end(self) -> None:
-        rows = self._evaluator.summary()
-        self.validation_rows = {name: row for name, row in rows.items() if row["all"]["psnr"] is not None}
+        self._log_scores("val")
+        self.log("step", float(self.global_step), sync_dist=True)
 
-    @property
-    def validation_psnr(self) -> float:
-        """What picks the best checkpoint: the mean over prompt kinds, or without any the true-mask row's."""
-        rows = self.validation_rows
-        scores = [row["all"]["psnr"] for name, row in rows.items() if name != "true_mask" or len(rows) == 1]
-        return sum(scores) / len(scores)
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def _log_scores(self, split: str) -> None:
+        """`psnr` picks the best checkpoint: the mean over prompt kinds, or without any the true-mask row's."""
+        assert self._scoring is not None
+        (evaluator, _), self._scoring = self._scoring, None
+        rows = {name: row for name, row in evaluator.summary().items() if row["all"]["psnr"] is not None}
+        psnr = fmean(row["all"]["psnr"] for name, row in rows.items() if name != "true_mask" or len(rows) == 1)
+        self.log(f"{split}/psnr", psnr, prog_bar=True, sync_dist=True)
+        scores = {f"{split}/{key.replace('.all.', '.')}": value for key, value in flatten(rows) if value is not None}
+        self.log_dict(scores, sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["format"] = RUN_FORMAT
+        checkpoint["format"], checkpoint["weights"] = RUN_FORMAT, self.weights().header()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Restate Lightning's batch counts from the step, since the passes per step may have changed."""
-        loop, step = checkpoint["loops"]["fit_loop"], checkpoint["global_step"]
-        for name, count in (
-            ("batch_progress", step * self.trainer.accumulate_grad_batches),
-            ("val_loop.batch_progress", 0),
-        ):
-            counts = dict.fromkeys(("ready", "started", "processed", "completed"), count)
-            loop[f"epoch_loop.{name}"] = {"total": counts, "current": dict(counts), "is_last_batch": False}
+        migrate(checkpoint)
+        if "weights" in checkpoint:
+            self.usage = Usage(**checkpoint["weights"]["usage"])

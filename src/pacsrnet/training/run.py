@@ -1,58 +1,54 @@
 """One run from start or checkpoint to report."""
 
 import logging
+import math
+import os
 import signal
 import time
 import warnings
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import torch
-from lightning import Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
-from lightning.pytorch.strategies import DDPStrategy
-from torch.utils.data import default_collate
 
 from pacsrnet.config.schema import Config, flatten
 from pacsrnet.errors import InputError, RunError
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
-from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import load_weights
 from pacsrnet.provenance import code_version
 from pacsrnet.reporting.report import write_run_report
 from pacsrnet.reporting.tables import plain_rows, summary_text
-from pacsrnet.training.callbacks import Journal, Keeper, validates_at, validation_interval
+from pacsrnet.training import callbacks
+from pacsrnet.training.cluster import global_rank
 from pacsrnet.training.datamodule import ShadowData
-from pacsrnet.training.hardware import Hardware, global_rank, under_srun
+from pacsrnet.training.fingerprint import behaviour
+from pacsrnet.training.hardware import Hardware
+from pacsrnet.training.lock import locked
+from pacsrnet.training.loggers import HistoryLogger, file_loggers
 from pacsrnet.training.module import ShadowRemoval
-from pacsrnet.training.run_folder import AtomicCheckpointIO, RunFolder, identity, locked, run_id
+from pacsrnet.training.probe import made_up_batch, seeded_objective
+from pacsrnet.training.run_folder import RunFolder, identity, run_id
+from pacsrnet.training.start import starting_network  # noqa: F401
 from pacsrnet.training.stopping import Stopped, StopRequest
-from pacsrnet.training.tracking import Tracker, tracking
+from pacsrnet.training.tracking import FailSafeWandbLogger, tracking
+from pacsrnet.training.trainer import make_trainer, validates_at
 
 log = logging.getLogger(__name__)
+OtherCode = Literal["refuse", "rerun", "reuse"]
 _HARMLESS = (
     ".*does not have many workers",
     "The `srun` command is available",
     "The ``compute`` method",  # Of a validation row that this data has no samples for.
     "Grad strides do not match",  # Of 1x1 kernels, where both layouts are the same memory.
     "`broadcast_buffers` is deprecated",  # Its replacement is newer than some versions of torch that we take.
+    "The number of training batches",  # A run shorter than train.log_every still logs its last step.
+    r"Found \d+ module\(s\) in eval mode",  # The extra losses.
     ".*LeafSpec",
 )
-
-
-def starting_network(config: Config) -> PACSRNet | None:
-    """The network that `train.init_from` names, if it has the configured shape."""
-    if not config.train.init_from:
-        return None
-    network = load_weights(config.train.init_from, config.outside_modules()).network
-    theirs, ours = asdict(network.config), asdict(config.model)
-    if differing := [f"model.{key}={theirs[key]}".replace(" ", "") for key in ours if ours[key] != theirs[key]]:
-        raise InputError(f"train.init_from has another shape. Use its recipe, or add: {' '.join(differing)}")
-    return network
 
 
 def locate(config: Config, data: ShadowData, run_dir: Path | None) -> tuple[RunFolder, dict[str, Any]]:
@@ -63,46 +59,135 @@ def locate(config: Config, data: ShadowData, run_dir: Path | None) -> tuple[RunF
     return folder, settings
 
 
-def train(config: Config, run_dir: Path | None = None) -> RunFolder:
-    """Train, or resume, or find the run finished. Every rank calls this."""
+def train(config: Config, run_dir: Path | None = None, other_code: OtherCode = "refuse") -> RunFolder:
+    """Train, or resume, or find the run finished. Every rank calls this.
+
+    `other_code` says what to do if the folder's run was made by code that behaves differently.
+    """
     _quieten()
-    hardware, start, data = Hardware.plan(config), starting_network(config), ShadowData(config)
-    folder, settings = locate(config, data, run_dir)
-    if folder.finished:
-        log.info("This run is finished: %s", folder.path)
+    hardware, module, data = Hardware.plan(config), ShadowRemoval(config), ShadowData(config)
+    (folder, settings), code = locate(config, data, run_dir), behaviour(config, data)
+    changed, leads = folder.other_code(code), global_rank() == 0
+    if changed and other_code == "refuse":
+        raise InputError(
+            f"{folder.path} holds a run that other code made: there are changes in {', '.join(changed)}. Add --rerun "
+            "to set it aside and train again, or --reuse to keep it, which its tables will then say."
+        )
+    afresh = bool(changed) and other_code == "rerun"
+    if folder.finished and not afresh:
+        folder.adopt(code)
+        log.info("This run is finished%s: %s", ", and reused from other code" * bool(changed), folder.path)
         return folder
 
     with ExitStack() as stack:
-        leads = global_rank() == 0
         if leads:
             stack.enter_context(locked(folder.path))
-        request = StopRequest()
+            if afresh:
+                log.info("The earlier run is now in %s.", folder.set_aside())
+        request, step, wandb = StopRequest(), 0 if afresh else folder.resume_step(), FailSafeWandbLogger()
         stack.enter_context(request.listening())
-        data.hardware, data.first_step = hardware, folder.resume_step()
-        module, tracker = ShadowRemoval(config, data.usage, start), Tracker()
         if leads:
-            folder.start(config, settings, data.description, str(hardware), data.first_step)
-            _banner(module, data, folder)
-            described = asdict(config) | {"data_name": data.description, "data_fingerprint": data.fingerprint}
+            folder.start(config, settings, data.data.description, str(hardware), step, code)
+            _banner(module, data, hardware, folder, step)
+            described = asdict(config) | {"data_name": data.data.description, "data_fingerprint": data.fingerprint}
             run = {"id": folder.record()["wandb_id"], "name": f"{config.name}-seed{config.seed}", "config": described}
-            tracker = stack.enter_context(tracking(folder.path, config.wandb, job_type=config.name[:60], **run))
-        origin = {
-            "name": config.name,
-            "recipe": config.recipe,
-            "seed": config.seed,
-            "data": data.description,
-            **code_version(),
-        }
+            wandb = stack.enter_context(tracking(folder.path, config.wandb, job_type=config.name[:60], **run))
+        attempt = Attempt(module, data, hardware, folder, request, wandb)
         try:
-            _fit(module, data, Journal(folder, tracker, data.first_step, data.validation[0], origin), request)
+            attempt.fit(step)
+            if leads:
+                attempt.finish()
         except Exception as error:
             if leads:
                 with suppress(OSError):  # The disk may be the cause.
                     folder.update(error=str(error)[:500])
             raise
-        if leads:
-            _finish(config, data, folder, tracker, request)
     return folder
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One process's work on a run, from a step until it ends or is stopped."""
+
+    module: ShadowRemoval
+    data: ShadowData
+    hardware: Hardware
+    folder: RunFolder
+    request: StopRequest
+    wandb: FailSafeWandbLogger
+
+    def fit(self, step: int) -> None:
+        train, folder = self.module.config.train, self.folder
+        if self.hardware.accelerator == "cuda" or train.compile:  # So that a requeue on another node finds it.
+            os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder.compile_cache.resolve()))
+        history = HistoryLogger(folder, step)
+        history.write()
+        checkpoint = callbacks.RollingCheckpoint(folder, history, train.checkpoint_every, step)
+        best = callbacks.BestWeights(folder, {"data": self.data.data.description, **code_version()})
+        ours = [callbacks.FiniteLoss(folder), callbacks.StopOnSignal(self.request, checkpoint), checkpoint, best]
+        ours += [callbacks.ValidateLastStep(), callbacks.ValidationPictures(self.wandb, self.data.data.validation[0])]
+        loggers = [*file_loggers(train, folder), history, *([self.wandb] if self.wandb.run else [])]
+        trainer = make_trainer(self.module, self.hardware, folder.path, ours, loggers)
+
+        options: dict[str, Any] = {"datamodule": self.data, "ckpt_path": folder.checkpoint(step) if step else None}
+        try:
+            validated = step in history.rows["validation"] and best.best > -math.inf
+            if validates_at(step, train) and not validated:
+                trainer.validate(self.module, verbose=False, **options)
+            if step < train.max_steps:
+                trainer.fit(self.module, **options)
+        except Stopped:
+            raise
+        except BaseException as error:
+            if trainer.is_global_zero and (launcher := trainer.strategy.launcher):
+                launcher.kill(signal.SIGKILL)  # The other ranks would wait for this one.
+            raise self._explained(error) from error.__cause__
+        finally:
+            if bar := getattr(trainer.progress_bar_callback, "_train_progress_bar", None):
+                bar.close()
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+
+    def _explained(self, error: BaseException) -> BaseException:
+        if isinstance(error, InputError):  # From a loader's worker, it comes wrapped in that worker's traceback.
+            return InputError(str(error).rpartition("InputError: ")[2].strip())
+        if isinstance(error, (torch.OutOfMemoryError, MemoryError)) or "can't allocate memory" in str(error):
+            return RunError(
+                f"Out of memory with {self.hardware.micro_batch} samples per pass. Lower train.device_batch_size, "
+                "or set train.activation_checkpointing=true. Neither changes the result, and the run resumes."
+            )
+        return error
+
+    def finish(self) -> None:
+        """Score the best weights on the test split, which nothing has looked at until now."""
+        config, folder, test, record = self.module.config, self.folder, self.data.data.test, self.folder.record()
+
+        def stop_if_asked() -> None:
+            if self.request.signal:
+                raise Stopped(self.request.signal, config.train.max_steps)
+
+        if not folder.best_file.is_file():
+            raise RunError(
+                "No validation gave a finite PSNR, so there are no weights. Try a lower train.learning_rate."
+            )
+        weights = load_weights(folder.best_file, trust=config.outside_modules())
+        weights.save(folder.weights_file)
+        weights.network.to(self.hardware.accelerator)
+        scores = evaluate(config.name, NetworkAlone(weights), test, between_samples=stop_if_asked)
+        scores.summary.update(
+            training_code=sorted({attempt["source_hash"] for attempt in record["attempts"]}),
+            training_data=self.data.fingerprint,
+            seed=config.seed,
+            validation_psnr=weights.origin["validation_psnr"],
+            reused=record.get("reused", False),
+        )
+        scores.save(folder.metrics_file)
+        write_run_report(folder.path, test, trust=config.outside_modules())
+        self.wandb.table("test/table", plain_rows(scores.summary))
+        self.wandb.summarise({f"test/{key}": value for key, value in flatten(scores.summary["rows"])})
+        folder.update(status="finished")
+        report = folder.path / "report.html"
+        log.info("\n%s\nWeights: %s\nReport:  %s", summary_text(scores.summary), folder.weights_file, report)
 
 
 def _quieten() -> None:
@@ -113,103 +198,21 @@ def _quieten() -> None:
     cv2.setNumThreads(0)  # Its thread pool only competes with torch's.
 
 
-def _banner(module: ShadowRemoval, data: ShadowData, folder: RunFolder) -> None:
+def _banner(module: ShadowRemoval, data: ShadowData, hardware: Hardware, folder: RunFolder, step: int) -> None:
     config, size = module.config, sum(parameter.numel() for parameter in module.network.parameters())
     log.info("Run      %s, recipe %s, seed %d, in %s", config.name, config.recipe, config.seed, folder.path)
-    log.info("Data     %s", "\n         ".join([data.description, *data.notes]))
+    log.info("Data     %s", "\n         ".join([data.data.description, *data.data.notes]))
     log.info("Network  %.2f M parameters; prompts: %s", size / 1e6, ", ".join(data.usage.prompts) or "a given mask")
-    log.info("Devices  %s", data.hardware)
-    if data.first_step:
-        log.info("Resuming at step %d of %d.", data.first_step, config.train.max_steps)
-    if config.recipe == "paper" and data.hardware.accelerator == "cpu" and not config.train.compile:
-        began = time.perf_counter()
-        module.training_step(default_collate([data.stream[0]]))["loss"].backward()
-        module.zero_grad()
-        samples = (config.train.max_steps - data.first_step) * config.train.batch_size
-        hours = (time.perf_counter() - began) * samples / 3600
+    log.info("Devices  %s", hardware)
+    if step:
+        log.info("Resuming at step %d of %d.", step, config.train.max_steps)
+    if config.recipe == "paper" and hardware.accelerator == "cpu":
+        with seeded_objective(config) as objective:
+            began = time.perf_counter()
+            objective(made_up_batch(2, 64))["total"].backward()
+        pixels = (config.train.max_steps - step) * config.train.batch_size * config.data.size**2
+        hours = (time.perf_counter() - began) * pixels / (2 * 64**2) / 3600
         estimate = (
             f"{hours / 24:.0f} days" if hours > 48 else f"{hours:.1f} hours" if hours > 1 else f"{hours * 60:.0f} min"
         )
         log.warning("On this CPU the paper recipe will take about %s. `--recipe quick` takes minutes.", estimate)
-
-
-def _trainer(config: Config, hardware: Hardware, callbacks: list[Any]) -> Trainer:
-    cluster: Any = LightningEnvironment()
-    if TorchElasticEnvironment.detect():
-        cluster = TorchElasticEnvironment()
-    elif under_srun():  # Lightning's requeue hangs when ranks get the signal at different steps, so Keeper does it.
-        cluster = SLURMEnvironment(auto_requeue=False)
-    elif hardware.nodes > 1:
-        raise InputError("train.nodes needs a process on each node: use `pacsrnet submit`, srun or torchrun.")
-    trainer = Trainer(
-        accelerator=hardware.accelerator,
-        devices=hardware.devices,
-        num_nodes=hardware.nodes,
-        strategy=DDPStrategy(broadcast_buffers=False) if hardware.ranks > 1 else "auto",
-        plugins=[cluster, AtomicCheckpointIO()],
-        precision=hardware.precision,  # type: ignore[arg-type]
-        accumulate_grad_batches=hardware.accumulation,
-        max_steps=config.train.max_steps,
-        val_check_interval=validation_interval(config.train) * hardware.accumulation,
-        check_val_every_n_epoch=None,
-        num_sanity_val_steps=0,
-        use_distributed_sampler=False,
-        callbacks=callbacks,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        inference_mode=False,
-    )
-    # Lightning asks all ranks about SIGTERM in every step, which makes the host wait. Keeper asks every few.
-    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
-    return trainer
-
-
-def _fit(module: ShadowRemoval, data: ShadowData, journal: Journal, request: StopRequest) -> None:
-    train, step = module.config.train, data.first_step
-    trainer = _trainer(module.config, data.hardware, [journal, Keeper(train, journal, request)])
-    checkpoint = journal.folder.checkpoint(step) if step else None
-    validated = step in [row["step"] for row in journal.history["validation"]] and journal.best > -float("inf")
-    try:
-        if validates_at(step, train) and not validated:  # The run was stopped during this step's validation.
-            trainer.validate(module, datamodule=data, ckpt_path=checkpoint, verbose=False, weights_only=True)
-        if step < train.max_steps:
-            trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
-    except Stopped:
-        raise
-    except BaseException as error:
-        if trainer.is_global_zero and (launcher := trainer.strategy.launcher):
-            launcher.kill(signal.SIGKILL)  # The other ranks would wait for this one.
-        if isinstance(error, (torch.OutOfMemoryError, MemoryError)) or "can't allocate memory" in str(error):
-            raise RunError(
-                f"Out of memory with {data.hardware.micro_batch} samples per pass. Lower train.device_batch_size, "
-                "or set train.activation_checkpointing=true. Neither changes the result, and the run resumes."
-            ) from error
-        raise
-    finally:
-        journal.close()
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
-
-
-def _finish(config: Config, data: ShadowData, folder: RunFolder, tracker: Tracker, request: StopRequest) -> None:
-    """Score the best weights on the test split, which nothing has looked at until now."""
-
-    def stop_if_asked() -> None:
-        if request.signal:
-            raise Stopped(request.signal, config.train.max_steps)
-
-    weights = load_weights(folder.best_file, config.outside_modules())
-    weights.save(folder.weights_file)
-    weights.network.to(data.hardware.accelerator)
-    scores = evaluate(config.name, NetworkAlone(weights), data.test, between_samples=stop_if_asked)
-    scores.summary["training_code"] = sorted({attempt["source_hash"] for attempt in folder.record()["attempts"]})
-    scores.save(folder.metrics_file)
-    write_run_report(folder.path, data.test)
-    tracker.table("test/table", plain_rows(scores.summary))
-    tracker.summarise({f"test/{key}": value for key, value in flatten(scores.summary["rows"])})
-    folder.update(status="finished")
-    log.info(
-        "\n%s\nWeights: %s\nReport:  %s", summary_text(scores.summary), folder.weights_file, folder.path / "report.html"
-    )

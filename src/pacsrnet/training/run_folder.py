@@ -1,30 +1,35 @@
-"""A run's folder: its identity, its lock, its checkpoints and its history. Only rank 0 writes."""
+"""A run's folder: its identity, its checkpoints and its history. Only rank 0 writes."""
 
-import fcntl
-import io
 import logging
 import pickle
 import re
 import uuid
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.plugins.io import TorchCheckpointIO
+from safetensors import SafetensorError, safe_open
 
 from pacsrnet.config.load import config_yaml
 from pacsrnet.config.schema import RUN_FORMAT, Config
 from pacsrnet.data.scan import digest, file_digest
 from pacsrnet.errors import InputError, check_format, listed
-from pacsrnet.files import entries, read_json, write_bytes, write_json, write_text
+from pacsrnet.files import entries, read_json, write_json, write_text
 from pacsrnet.models.weights import weights_file
 from pacsrnet.provenance import code_version, package_versions
+from pacsrnet.training.fingerprint import differing
+from pacsrnet.training.lock import is_locked, locked  # noqa: F401
 
 log = logging.getLogger(__name__)
+_OWN = (
+    *("config.yaml", "checkpoints", "model.safetensors", "metrics.json", "metrics.per_image.csv", "report.html"),
+    *("figures", "history.json", "csv", "tensorboard", "wandb", "behaviour.json", "run.json"),
+)
+"""What a run writes."""
 
 
 def identity(config: Config, data_fingerprint: str) -> dict[str, Any]:
@@ -43,35 +48,13 @@ def settings_hash(settings: dict[str, Any]) -> str:
     return digest([{key: value for key, value in settings.items() if value != defaults.get(key)}])[:8]
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold a folder against other processes. A POSIX lock dies with its process and is not passed to forks."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("a") as file:
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError) as error:
-            raise InputError(
-                f"Another process is running in {folder}. Wait for it, or use another --run-dir."
-            ) from error
-        yield
-
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writer goes through the temporary folder, and a move between disks is not atomic."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        buffer = io.BytesIO()
-        torch.save(checkpoint, buffer)
-        write_bytes(Path(path), buffer.getvalue())
-
-
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.record_file, self.history_file = path / "run.json", path / "history.json"
         self.weights_file, self.metrics_file = path / "model.safetensors", path / "metrics.json"
         self.best_file = path / "checkpoints" / "best.safetensors"
+        self.behaviour_file, self.compile_cache = path / "behaviour.json", path / "compile-cache"
 
     def record(self) -> dict[str, Any]:
         """Empty before the run has started."""
@@ -86,15 +69,47 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return self.record().get("status") == "finished" and self.metrics_file.is_file() and self.weights_file.is_file()
+        """With whole weights and scores. A run that has lost either makes them again from its checkpoints."""
+        if self.record().get("status") != "finished":
+            return False
+        try:
+            read_json(self.metrics_file)
+            with safe_open(self.weights_file, "pt"):
+                return True
+        except (InputError, OSError, SafetensorError):
+            return False
+
+    @property
+    def running(self) -> bool:
+        return is_locked(self.path)
+
+    def other_code(self, behaviour: Mapping[str, list[float]]) -> list[str]:
+        """In what the code that made this run differs from `behaviour`. Empty where nothing of a run is left."""
+        kept = self.saved_steps() or self.best_file.is_file() or self.weights_file.is_file()
+        if not (kept and self.behaviour_file.is_file()):
+            return []
+        return differing(read_json(self.behaviour_file), behaviour)
+
+    def adopt(self, behaviour: Mapping[str, list[float]]) -> None:
+        """A run of format 1 has no fingerprint. It gets today's, so that later edits are noticed."""
+        if not self.behaviour_file.is_file():
+            with suppress(OSError, InputError):
+                write_json(self.behaviour_file, behaviour)
+
+    def set_aside(self) -> Path:
+        """Move the run's own files into `replaced/`. The record goes last, so the folder stays a run's."""
+        place = self.path / "replaced" / f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+        place.mkdir(parents=True)
+        for name in _OWN:
+            if (self.path / name).exists():
+                (self.path / name).rename(place / name)
+        return place
 
     def check(self, settings: dict[str, Any]) -> None:
         """Refuse a folder that holds another run, or files that a run would overwrite."""
         present = {path.name for path in entries(self.path)} if self.path.is_dir() else set()
         if not (record := self.record()):
-            if taken := sorted(
-                present & {"config.yaml", "checkpoints", "model.safetensors", "metrics.json", "report.html"}
-            ):
+            if taken := [name for name in _OWN if name in present - {"wandb"} and (self.path / name).exists()]:
                 raise InputError(f"{self.path} is not a run folder, but holds {taken[0]}. Use another --run-dir.")
             return
         before = Config().result_settings() | record["settings"]  # Settings newer than the run had their defaults.
@@ -102,7 +117,15 @@ class RunFolder:
         if changes := [f"{key}: was {before.get(key)}, is now {settings.get(key)}" for key in keys]:
             raise InputError(f"{self.path} holds a run with other settings:{listed(changes)}\nUse another --run-dir.")
 
-    def start(self, config: Config, settings: dict[str, Any], data: str, devices: str, step: int) -> None:
+    def start(
+        self,
+        config: Config,
+        settings: dict[str, Any],
+        data: str,
+        devices: str,
+        step: int,
+        behaviour: Mapping[str, list[float]],
+    ) -> None:
         record = self.record()
         attempt = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -115,11 +138,13 @@ class RunFolder:
             format=RUN_FORMAT,
             status="started",
             error=None,
+            reused=bool(record.get("reused") or self.other_code(behaviour)),
             data=data,
             settings=settings,
             wandb_id=record.get("wandb_id") or uuid.uuid4().hex[:12],
             attempts=[*record.get("attempts", []), attempt],
         )
+        write_json(self.behaviour_file, behaviour)
         write_text(self.path / "config.yaml", config_yaml(config))
         for leftover in [*self.path.glob(".partial-*"), *self.path.glob("checkpoints/.partial-*")]:
             leftover.unlink()
@@ -148,5 +173,11 @@ class RunFolder:
 
     def history(self, until: float = float("inf")) -> dict[str, list[dict[str, Any]]]:
         """Logged values, as lists under `train` and `validation`."""
-        saved = read_json(self.history_file) if self.history_file.is_file() else {}
+        saved = {}
+        try:
+            saved = read_json(self.history_file) if self.history_file.is_file() else {}
+        except InputError:
+            log.warning(
+                "%s is damaged, so the curves start anew. csv/ still has the earlier values.", self.history_file
+            )
         return {key: [row for row in saved.get(key, []) if row["step"] <= until] for key in ("train", "validation")}
