@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from pacsrnet import InputError
 from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import LossConfig, TrainConfig
+from pacsrnet.evaluation.cost import cost
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.light_ratio import light_ratio
 from pacsrnet.models.mending import mend, spread
@@ -133,8 +134,9 @@ def test_the_whole_network_compiles_without_a_graph_break(batch):
 
 
 def test_the_paper_scale_removal_module_is_within_a_tenth_of_homoformer():
-    network = PACSRNet(ModelConfig(prompt_aware=False))
-    assert pytest.approx(35.6, rel=0.1) == COST
+    with torch.device("meta"):
+        network = PACSRNet(ModelConfig(prompt_aware=False))
+    assert cost(network).macs == pytest.approx(35.6e9, rel=0.1)
     assert sum(p.numel() for p in network.parameters()) == pytest.approx(17.8e6, rel=0.1)
 
 

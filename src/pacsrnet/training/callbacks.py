@@ -136,7 +136,7 @@ class ValidationPictures(Callback):
         if self.wandb.run:  # This comes before the average is swapped in.
             weights = module.weights()
             weights.network.eval()
-            self.wandb.picture(trainer.global_step, "val/pictures", preview(weights, self.samples))
+            self.wandb.picture(module.step, "val/pictures", preview(weights, self.samples))
 
 
 class StepBar(TQDMProgressBar):

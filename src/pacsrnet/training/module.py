@@ -61,6 +61,7 @@ class ShadowRemoval(LightningModule):
         self._terms: list[Terms] = []
         self._norm = torch.zeros(())
         self._lap = 0, 0.0
+        self._loaded_step: int | None = None
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, trust: Sequence[str] = (), **kwargs: Any) -> Self:  # type: ignore[override]
@@ -76,10 +77,15 @@ class ShadowRemoval(LightningModule):
         """As `PACSRNet.forward`."""
         return self.network(image, prompt, mask)
 
+    @property
+    def step(self) -> int:
+        """How far the weights are trained. Outside a fit, Lightning does not restore `global_step`."""
+        return self.global_step if self._loaded_step is None else self._loaded_step
+
     def weights(self) -> Weights:
         """The averaged network, for `ShadowRemover` or to `save`."""
         origin = {"name": self.config.name, "recipe": self.config.recipe, "seed": self.config.seed}
-        return Weights(averaged(self).network, self.usage, origin | {"step": self.global_step})
+        return Weights(averaged(self).network, self.usage, origin | {"step": self.step})
 
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
@@ -117,7 +123,7 @@ class ShadowRemoval(LightningModule):
         objective = Objective(self.network, self.config.loss, self.extra, most_relit)
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         self._pass = TrainingPass(objective, self.config.train, self.device, scaler)
-        self._terms, self._lap = [], (self.global_step, time.perf_counter())
+        self._terms, self._lap, self._loaded_step = [], (self.global_step, time.perf_counter()), None
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         assert self._pass is not None
@@ -158,7 +164,7 @@ class ShadowRemoval(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")
-        self.log("step", float(self.global_step), sync_dist=True)
+        self.log("step", float(self.step), sync_dist=True)
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
@@ -178,5 +184,6 @@ class ShadowRemoval(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint)
+        self._loaded_step = checkpoint["global_step"]
         if "weights" in checkpoint:
             self.usage = Usage(**checkpoint["weights"]["usage"])
