@@ -125,6 +125,16 @@ def test_the_network_runs_in_batches_of_one_size_bounded_by_pixels(monkeypatch):
         assert_alike(first, second, rel=1e-4)
 
 
+def test_shared_rows_score_as_others_do_and_what_no_picture_defines_stays_undefined():
+    sample = Sample("a", ground(0), ground(1), box(4, 20, 16, 26))
+    shared, alone = Evaluator(brief=True), Evaluator(brief=True)
+    shared.share(["asked", "unasked"])
+    for evaluator in (shared, alone):
+        evaluator.add(Answer("asked", sample, sample.image, sample.shadow))
+    assert shared.summary()["asked"] == alone.summary()["asked"] and alone.summary()["asked"]["collateral"] is None
+    assert shared.summary()["unasked"] == {"all": {"psnr": None}, "iou": None, "bce": None, "collateral": None}
+
+
 class Reads(torch.overrides.TorchFunctionMode):
     """Notes the calls that would make the host wait for a GPU."""
 

@@ -49,10 +49,10 @@ class Row:
     def summary(self) -> dict[str, Any]:
         """Nested by region. A value that no picture defines is None."""
         values, weights = torch.cat(self._terms, dim=1)
-        if self.shared:
-            means = torch.stack([_mean_over_ranks(*terms) for terms in zip(values.T, weights.T, strict=True)])
-        else:
-            means = (values * weights).sum(dim=0) / weights.sum(dim=0)
+        sums = torch.stack([(values * weights).sum(dim=0), weights.sum(dim=0)])
+        if self.shared and torch.distributed.is_available() and torch.distributed.is_initialized():
+            torch.distributed.all_reduce(sums)
+        means = sums[0] / sums[1]
         return _nest({key: None if math.isnan(x) else x for key, x in zip(self.keys, means.tolist(), strict=True)})
 
     def left_out(self) -> dict[str, int]:
@@ -77,14 +77,6 @@ class Row:
             {"name": name, "photo": photo} | {key: t[index][0] if t[index][1] else None for key, t in terms.items()}
             for index, (name, photo) in enumerate(zip(self.names, self.photos, strict=True))
         ]
-
-
-def _mean_over_ranks(values: Tensor, weights: Tensor) -> Tensor:
-    from torchmetrics import MeanMetric  # It takes seconds to import, and only training has ranks.
-
-    mean = MeanMetric(nan_strategy="disable").set_dtype(values.dtype).to(values.device)
-    mean.update(*(torch.cat([terms, terms.new_zeros(1)]) for terms in (values, weights)))  # A rank may have none.
-    return mean.compute()
 
 
 class Evaluator:
