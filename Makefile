@@ -1,9 +1,7 @@
 # Each target sets up .venv when needed. PYTHON=path uses an existing environment instead.
 EXP ?= full
-SEEDS ?= 3
 NODES ?= 1
 GPUS ?= 4
-TIME ?= 24:00:00
 
 ifeq ($(origin PYTHON),undefined)
 PYTHON := .venv/bin/python
@@ -18,7 +16,7 @@ pacsrnet = @$(tool) -m pacsrnet
 run = $(call option,--data,DATA) $(call option,--recipe,RECIPE) $(ARGS)
 unexport DATA EXP RECIPE PARTITION ARGS
 
-.PHONY: help setup train ablate submit demo bench test test-slow lint
+.PHONY: help setup train ablate sweep baselines status submit demo bench test test-slow lint
 
 help: ## Show this list
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -37,7 +35,16 @@ train: $(READY) ## Train: EXP=full [DATA=dir] [RECIPE=name] [ARGS="key=value ...
 ablate: $(READY) ## Train every ablation and compare: [DATA=dir] [RECIPE=name] [ARGS=...] [SEEDS=3]
 	$(pacsrnet) ablate $(call option,--base,EXP) $(call option,--seeds,SEEDS) $(run)
 
-submit: $(READY) ## Queue on SLURM: EXP=full|ablate [the same] [NODES=1] [GPUS=4] [TIME=24:00:00] [PARTITION=p]
+sweep: $(READY) ## Train a grid and compare: ARGS="EXP[,EXP...] [key=a,b ...]" [DATA=dir] [RECIPE=name] [SEEDS=1]
+	$(pacsrnet) sweep $(if $(filter command,$(origin EXP)),$(call quote,EXP)) $(call option,--seeds,SEEDS) $(run)
+
+baselines: $(READY) ## Train the five baselines and our two models, for Table 1: [DATA=dir] [RECIPE=name] [SEEDS=1]
+	$(pacsrnet) baselines $(call option,--seeds,SEEDS) $(run)
+
+status: $(READY) ## Show where every run stands: [ARGS=dir]
+	$(pacsrnet) status $(ARGS)
+
+submit: $(READY) ## Queue on SLURM: EXP=full|ablate|sweep|baselines [the same] [NODES=1] [GPUS=4] [TIME=24:00:00] [PARTITION=p]
 	$(pacsrnet) submit $(call quote,EXP) $(call option,--seeds,SEEDS) $(call option,--nodes,NODES) \
 		$(call option,--gpus,GPUS) $(call option,--time,TIME) $(call option,--partition,PARTITION) $(run)
 

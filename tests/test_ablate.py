@@ -10,53 +10,70 @@ import pytest
 import torch
 from helpers import TINY, read, start, wait_for
 
+from pacsrnet.launch.grid import ablation_grid
 from pacsrnet.launch.sweep import plan_sweep
-from pacsrnet.reporting.ablation import Ablation
+from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.training.datamodule import ShadowData
 
 
-def test_variants_share_seeds_and_data_order():
-    sweep = plan_sweep("full", None, 2, "smoke", None, [], None)
-    names = ["full", "no_guidance", "no_sfi", "no_sparse"]
-    assert [run.label for run in sweep.runs] == [f"{name}-seed{seed}" for seed in range(2) for name in names]
-    assert (
-        len({run.folder.path for run in sweep.runs}) == 8 and len({run.config.wandb.group for run in sweep.runs}) == 1
-    )
-    torch.testing.assert_close(*(ShadowData(run.config).stream[5] for run in sweep.runs[:2]), atol=0, rtol=0)
+def plan(*overrides, base="full", only=(), seeds=1):
+    return plan_sweep(ablation_grid(base, only, seeds, "smoke", None, [*TINY[1:], *overrides]))
 
 
-def test_another_base_lies_under_the_ablations():
-    base, variant = (run.config for run in plan_sweep("removal_only", ["no_sparse"], 1, "smoke", None, [], None).runs)
-    assert (base.model.prompt_aware, variant.model.prompt_aware, variant.model.sparse_attention) == (
-        False,
-        False,
-        False,
-    )
+def write_ablation(name, text):
+    Path("ablations").mkdir(exist_ok=True)
+    Path(f"ablations/{name}.yaml").write_text(text)
+
+
+def test_variants_share_seeds_and_data_order_and_local_files_add_to_the_built_in_ones():
+    write_ablation("wide_window", "model:\n  window: 16\n")
+    sweep = plan(seeds=2)
+    names = ["full", "no_guidance", "no_sfi", "no_sparse", "wide_window"]
+    assert [run.label for run in sweep.runs] == [f"{name}, seed {seed}" for seed in range(2) for name in names]
+    assert len({run.folder.path for run in sweep.runs}) == 10
+    assert len({run.config.wandb.group for run in sweep.runs}) == 1
+    torch.testing.assert_close(*(ShadowData(run.config).data.stream[5] for run in sweep.runs[:2]), atol=0, rtol=0)
+
+
+def test_an_ablation_is_its_own_keys_over_any_base():
+    Path("mine.yaml").write_text("model:\n  prompt_aware: false\n  window: 4\n")
+    base, variant = (run.config.flat() for run in plan(base="mine.yaml", only=["no_sparse"]).runs)
+    assert {key for key in base if base[key] != variant[key]} == {"name", "model.sparse_attention"}
+
+
+def test_ablations_that_change_nothing_are_left_out_with_the_reason():
+    write_ablation("compiled", "train:\n  compile: true\n")
+    write_ablation("twin", "model:\n  sparse_attention: false\n")
+    sweep = plan(base="removal_only")
+    assert [run.config.name for run in sweep.runs] == ["removal_only", "no_sparse"]
+    notes = " ".join(sweep.plan.notes)
+    assert "no_sfi trains the same as removal_only: model.sfi has no effect" in notes
+    assert "twin trains the same as no_sparse" in notes and "compiled trains the same" in notes
+
+
+@pytest.mark.parametrize(
+    ("words", "fragment"),
+    [
+        (["--only=no_sfi,no_sparse", "model.sfi=true"], "no_sfi trains the same as full"),
+        (["--only=no_sfi_matched", "--base=removal_only"], "model.sfi, model.sfi_control has no effect"),
+        (["--base=removal_only", "model.sparse_attention=false"], "nothing to compare"),
+    ],
+)
+def test_an_ablation_that_was_asked_for_and_changes_nothing_is_refused(cli, words, fragment):
+    cli("ablate", *TINY, *words).refused(fragment)
+    assert not list(Path().iterdir())
+
+
+def test_the_control_for_no_sfi_can_be_asked_for_and_has_the_full_models_size():
+    variants = ablation_grid("full", ["no_sfi", "no_sfi_matched"], 1, "paper", None, []).variants
+    with torch.device("meta"):
+        networks = {each.label: PACSRNet(each.config.model) for each in variants if each.trained}
+    sizes = {name: sum(map(torch.numel, network.parameters())) for name, network in networks.items()}
+    assert abs(sizes["no_sfi_matched"] - sizes["full"]) < 0.05 * (sizes["full"] - sizes["no_sfi"])
 
 
 def test_an_unknown_variant_is_refused(cli):
     cli("ablate", "--only", "no_sfy").refused("Did you mean 'no_sfi'")
-
-
-def test_the_table_pairs_seeds_and_never_mixes_test_sets(smoke_run):
-    def scores(psnr, **changes):
-        summary = read(smoke_run / "metrics.json") | changes
-        for shift, row in enumerate(("dot", "line", "subject")):
-            summary["rows"][row]["all"]["psnr"] = psnr + shift - 1
-        return summary
-
-    results = {
-        "full": {0: scores(30), 1: scores(34)},
-        "worse": {0: scores(29), 1: scores(32.8, training_code=["edited"])},
-        "elsewhere": {0: scores(99, fingerprint="other")},
-    }
-    table = Ablation(results).tables()[1]
-    assert [(row[0], row[2], *row[-2:]) for row in table.rows[1:]] == [
-        ("full", "32.00 ± 2.83", "-", "-"),
-        ("worse", "30.90 ± 2.69", "-1.10", "-2.37 to +0.17"),
-        ("elsewhere", "-", "-", "-"),
-    ]
-    assert "elsewhere was scored on another test set" in table.markdown() and "different code" in table.markdown()
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """`submit`, and its scripts on a real two-node SLURM cluster (with-slurm.sh)."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -8,16 +9,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import PACSRNET, ROOT, TINY, read
+from helpers import PACSRNET, ROOT, TINY, read, write_istd
 
 from pacsrnet.launch.requeue import may_requeue
 
 PRELUDE = f"""
 set -eu
-pacsrnet() {{ {shlex.join(PACSRNET)} "$@"; }}
+command=({shlex.join(PACSRNET)})
+pacsrnet() {{ "${{command[@]}}" "$@"; }}
 await() {{ for _ in $(seq 3000); do eval "$1" >/dev/null 2>&1 && return; sleep 0.1; done; echo "never: $1"; exit 1; }}
 queue_is_empty() {{ [ -z "$(squeue -h)" ]; }}
-tiny=({shlex.join(TINY)} --gpus 0 --cpus 1)
+settings=({shlex.join(TINY)})
+tiny=("${{settings[@]}}" --gpus 0 --cpus 1)
 """
 
 
@@ -38,6 +41,12 @@ def cluster(script, cwd="."):
     said = done.stdout + done.stderr + "".join(path.read_text() for path in Path(cwd).rglob("slurm-*.log"))
     assert done.returncode == 0, said
     return said
+
+
+def directives(scripts):
+    """Each script's options."""
+    found = (re.findall(r"^#SBATCH ([\w-]+)[= ]?(.*)", script, re.MULTILINE) for script in scripts.split("#!/bin/bash"))
+    return [dict(options) for options in found if options]
 
 
 def test_a_dry_run_prints_a_valid_script_and_writes_nothing(cli):
@@ -78,10 +87,47 @@ def test_a_dry_run_prints_a_valid_script_and_writes_nothing(cli):
         (["full", "--recipe=smoke", "--time=tomorrow"], "not a SLURM time"),
         (["full", "--recipe=smoke", "--partition=a\nrm x"], "line break"),
         (["ablate", "--recipe=smoke", "--setup=absent.sh"], "absent.sh"),
+        (["full", "--recipe=smoke", "--mem=8G", "--sbatch=--mem-per-gpu=8G"], "only one of --mem and --mem-per-gpu"),
+        (["full", "--recipe=smoke", "--sbatch=--gres=gpu:a100:2"], "disagrees with --gpus 4"),
+        (["full", "--recipe=smoke", "--sbatch=--gpus-per-task=1"], "each GPU gets one rank"),
+        (["full", "--recipe=smoke", "--sbatch=-N2"], "Use --nodes"),
+        (["full", "--recipe=smoke", "--sbatch=--array=0-3"], "one run many times"),
+        (["full", "--recipe=smoke", "--seeds=3"], "submit sweep full --seeds 3"),
+        (["full", "--recipe=smoke", "--gpus=a100"], "such as 4 or a100:4"),
+        (["sweep", "--recipe=smoke", "seed=1,2"], "Name the experiments first"),
+        (["full", "--recipe=smoke", "train.callbacks.mine={_target_: absent.Mine}"], "cannot import absent"),
     ],
 )
 def test_nothing_is_queued_before_it_is_checked(cli, words, fragment):
     cli("submit", *words, "--dry-run").refused(fragment)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["--gpus=a100:2"], {"--gres": "gpu:a100:2", "--ntasks-per-node": "2", "--mem": "32G"}),
+        (["--sbatch=--mem-per-gpu=20G"], {"--mem-per-gpu": "20G", "--mem": None}),
+        (["--sbatch=--mem-per-cpu 2G"], {"--mem-per-cpu": "2G", "--mem": None}),
+        (["--sbatch=--cpus-per-gpu=3"], {"--cpus-per-task": "3", "--cpus-per-gpu": None}),
+        (["--sbatch=--gpus-per-node=h100:4"], {"--gpus-per-node": "h100:4", "--gres": None}),
+        (["--sbatch=--gres=lscratch:50"], {"--gres": "gpu:4,lscratch:50"}),
+        (["--sbatch=-t 8"], {"--time": "8", "--signal": "USR1@120"}),
+    ],
+)
+def test_the_users_options_take_the_place_of_ours(cli, words, expected):
+    (options,) = directives(cli("submit", "full", *TINY, *words, "--dry-run").ok().out)
+    assert {name: options.get(name) for name in expected} == expected
+
+
+def test_the_table_job_takes_nothing_that_belongs_to_the_array(cli):
+    words = ["submit", "sweep", "full", "model.window=4,8", *TINY, "--seeds=2", "--dry-run", "--partition=gpu"]
+    words += [f"--sbatch={option}" for option in ("--gres=gpu:a100:4", "--qos=long", "--exclusive", "-A lab")]
+    array, table = directives(cli(*words, "--sbatch=--array=0-3%2").ok().out)
+    assert (array["--array"], array["--gres"], array["--partition"]) == ("0-3%2", "gpu:a100:4", "gpu")
+    assert table["--account"] == "lab"
+    assert table.keys().isdisjoint({"--array", "--gres", "--partition", "--qos", "--exclusive"})
+    array, table = directives(cli(*words, "--parallel=3", "--table-partition=cpu").ok().out)
+    assert (array["--array"], table["--partition"], table.get("--gres")) == ("0-3%3", "cpu", None)
 
 
 def test_only_attempts_without_a_new_checkpoint_count_towards_giving_up(tmp_path):
@@ -117,7 +163,7 @@ def test_a_two_node_job_is_frozen_requeues_on_the_signal_and_finishes():
 
 
 @on_slurm
-def test_a_cancelled_job_stays_cancelled_and_a_stuck_one_gives_up():
+def test_a_cancelled_job_stays_cancelled_a_stuck_one_gives_up_and_srun_by_hand_is_safe():
     said = cluster("""
         pacsrnet submit full "${tiny[@]}" train.max_steps=9999 wandb.mode=auto --run-dir cancelled
         job=$(squeue -h -o %i)
@@ -132,30 +178,69 @@ def test_a_cancelled_job_stays_cancelled_and_a_stuck_one_gives_up():
         job=$(squeue -h -o %i)
         await queue_is_empty
         scontrol show job $job
+
+        train=("${command[@]}" train full "${settings[@]}")
+        srun --nodes 2 --ntasks-per-node 1 --kill-on-bad-exit "${train[@]}" --run-dir forgot || true
+        typed=$(printf '%q ' "${train[@]}" --run-dir typed)
+        echo "$typed; exit" | script -qec 'srun --ntasks-per-node 4 --wait 0 --pty bash --norc' /dev/null
     """)
+    assert "srun started 2 tasks, but train.devices x train.nodes is 1 x 1" in said and not Path("forgot").exists()
+    assert read("typed/run.json")["status"] == "finished"
     assert "JobState=CANCELLED" in said and "Stopped by SIGTERM and saved" in said
     assert len(read("cancelled/run.json")["attempts"]) == 1
     assert "JobState=FAILED" in said and "Restarts=2" in said and "made no progress" in said
 
 
 @on_slurm
-def test_the_ablation_array_ends_with_its_table_in_an_awkward_folder():
+def test_the_table_job_asks_for_a_gpu_only_where_it_could_not_start_without():
+    said = cluster("""
+        export SBATCH_PARTITION=gpu SBATCH_GRES=gpu:a100:2
+        tiny+=(--gpus a100:2 --sbatch=--mem-per-gpu=1G --sbatch=--hold --parallel 1 --seeds 2 --run-dir sweep)
+        pacsrnet submit sweep full "${tiny[@]}"
+        scontrol update PartitionName=gpu Default=YES
+        pacsrnet submit sweep full "${tiny[@]}"
+        squeue -h -S i -o 'queue: %j %P %b %K'
+    """)
+    assert re.findall("queue: (.*)", said) == [
+        "pacsrnet-sweep gpu gres:gpu:a100:2 0-1%1",
+        "pacsrnet-sweep-table main N/A N/A",
+        "pacsrnet-sweep-table gpu gres:gpu:a100:1 N/A",
+    ]
+    assert said.count("is in the queue already") == 2
+
+
+@on_slurm
+def test_an_array_runs_frozen_modules_refuses_changed_data_and_ends_with_its_table():
     folder = Path('it\'s my "lab" $HOME')
     (folder / "ablations").mkdir(parents=True)
-    shutil.copy(ROOT / "ablations/no_sfi.yaml", folder / "ablations")
-    (folder / "ablations/diverges.yaml").write_text("train:\n  learning_rate: 1.0e+30\n")
+    write_istd(folder / "data")
+    (folder / "ablations/moved.yaml").write_text("data:\n  path: data\n")
+    (folder / "ablations/mine.yaml").write_text("model:\n  removal_block: {_target_: my_block.Block}\n")
+    (folder / "my_block.py").write_text("from my_layers import Block\n")
+    (folder / "my_layers.py").write_text(
+        "from torch import nn\n"
+        "class Block(nn.Conv2d):\n"
+        "    def __init__(self, width):\n"
+        "        super().__init__(width, width, 1)\n"
+    )
     said = cluster(
         """
-        pacsrnet submit ablate "${tiny[@]}" train.max_steps=150 --seeds 1 --run-dir sweep
-        await 'ls sweep/no_sfi/*/checkpoints/*.ckpt'
-        scancel --signal=USR1 $(squeue -h -r -o %i | grep _2)
+        pacsrnet submit ablate "${tiny[@]}" train.max_steps=150 --only mine,moved --seeds 1 --run-dir sweep --sbatch=-H
+        echo 'raise SystemExit("edited")' | tee my_block.py >my_layers.py
+        cp data/train/train_A/0-{1,0}.png
+        pacsrnet status sweep
+        array=$(squeue -h -n pacsrnet-ablate -o %F)
+        scontrol release $array
+        await 'ls sweep/mine/*/checkpoints/*.ckpt'
+        scancel --signal=USR1 ${array}_1
         await queue_is_empty
         """,
         cwd=folder,
     )
     table = (folder / "sweep/ablation.md").read_text()
-    assert said.count("Requeueing job") == 1
-    assert "| full | 1 |" in table and "| no_sfi | 1 |" in table and "diverges, seed 0, failed" in table
+    assert said.count("Requeueing job") == 1 and len(re.findall(r"seed 0 +queued", said)) == 3
+    assert "| full | 1 |" in table and "| mine | 1 |" in table
+    assert re.search("moved, seed 0, failed: .*data has changed since this run was planned", table)
 
 
 def test_make_passes_awkward_values_through_unchanged():

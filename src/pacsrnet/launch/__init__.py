@@ -1,1 +1,1 @@
-"""Starting many runs: the ablation grid and SLURM."""
+"""Starting many runs: one grid behind `ablate`, `sweep` and `baselines`, on this machine or on SLURM."""

@@ -1,50 +1,56 @@
-"""A sweep's ending: read its runs, write the paper's Table 2, log it, and name what failed."""
+"""A sweep's ending: read its runs, write their table, log it, and name what failed."""
 
 import logging
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pacsrnet.config.schema import RUN_FORMAT, WandbConfig
-from pacsrnet.errors import RunError, check_format, listed
-from pacsrnet.files import read_json, write_bytes, write_text
-from pacsrnet.reporting.ablation import Ablation
-from pacsrnet.reporting.published import PUBLISHED
-from pacsrnet.reporting.report import latex_document
+from pacsrnet.errors import InputError, RunError, listed
+from pacsrnet.files import read_json
+from pacsrnet.launch.plan import Plan
+from pacsrnet.launch.status import last_error
+from pacsrnet.reporting.comparison import write_comparison, write_side_by_side
 from pacsrnet.training.run_folder import RunFolder
 from pacsrnet.training.tracking import tracking
 
 log = logging.getLogger(__name__)
 
 
-def compare_sweep(plan_file: Path) -> None:
-    plan = read_json(plan_file)
-    check_format(str(plan_file), plan.get("format"), RUN_FORMAT)
-    folder = (plan_file.parent / plan["folder"]).resolve()
-    results: dict[str, dict[int, Any]] = defaultdict(dict)
-    failures = [f"{name} failed: {reason}" for name, reason in plan["invalid"].items()]
-    for entry in plan["runs"]:
-        run, seeds = RunFolder(folder / entry["folder"]), results[entry["variant"]]
-        if run.finished:
-            seeds[entry["seed"]] = read_json(run.metrics_file)
+def compare_sweep(folder: Path, trust: Sequence[str] = ()) -> None:
+    """`trust` names the user's modules that the figure of a table of methods may import."""
+    plan = Plan.read(folder)
+    results: dict[str, dict[int, Any]] = {}
+    shown: dict[str, Path] = {}
+    failures = [f"{name} failed: {reason}" for name, reason in plan.invalid.items()]
+    for entry in plan.runs:
+        run, label = RunFolder(folder / entry.folder), f"{entry.variant}, seed {entry.seed},"
+        if not (entry.trained or run.finished):
+            continue
+        seeds = results.setdefault(entry.variant, {})
+        if not run.finished:
+            failures.append(f"{label} failed: {last_error(run) or 'it did not finish.'}")
+        elif run.record()["settings"]["data"] != entry.data:
+            failures.append(f"{label} is left out: it trained on other data than the sweep was planned with.")
         else:
-            reason = run.record().get("error") or "it did not finish."
-            failures.append(f"{entry['variant']}, seed {entry['seed']}, failed: {reason}")
+            seeds[entry.seed] = read_json(run.metrics_file) | ({"reused": True} if entry.reused else {})
+            shown.setdefault(entry.variant, run.path)
+    results |= {name: {} for name in plan.invalid}
 
-    ablation = Ablation({**results, **{name: {} for name in plan["invalid"]}}, failures)
-    tables, paper = ablation.tables(), [table for table in PUBLISHED if table.name == "published-ablation"]
-    write_text(folder / "ablation.md", "\n".join(table.markdown() for table in tables + paper))
-    write_text(folder / "ablation.tex", latex_document(tables + paper))
-    write_bytes(folder / "ablation.png", ablation.plot())
-    with tracking(folder, WandbConfig(**plan["wandb"]), name="comparison", job_type="comparison") as tracker:
+    name = "ablation" if plan.kind == "ablation" else "sweep"
+    tables = write_comparison(folder, name, results, plan.kind, [*plan.notes, *failures])
+    pictures = {"ablation/differences": folder / "ablation.png"} if plan.kind == "ablation" else {}
+    if plan.kind == "methods" and shown:
+        try:
+            write_side_by_side(folder, name, shown, trust)
+            pictures = {"side_by_side": folder / f"{name}-side-by-side.png"}
+        except InputError as error:
+            log.warning("There is no side-by-side figure: %s", error)
+    with tracking(folder, plan.wandb, name="comparison", job_type="comparison") as logger:
         for table in tables:
-            write_text(folder / f"{table.name}.csv", table.csv())
-            tracker.table(table.name, [table.header, *table.rows])
-        tracker.picture(0, "ablation/differences", str(folder / "ablation.png"))
-    log.info(
-        "\n%s\nWrote %s, with .tex, .csv and .png beside it.",
-        "\n".join(t.text() for t in tables),
-        folder / "ablation.md",
-    )
+            logger.table(table.name, table.records())
+        for key, picture in pictures.items():
+            logger.picture(0, key, str(picture))
+    log.info("\n%s", "\n".join(table.text() for table in tables))
+    log.info("Wrote %s, with %s beside it.", folder / f"{name}.md", "its .tex, .csv" + " and figure" * bool(pictures))
     if failures:
         raise RunError(f"The table is incomplete:{listed(failures, len(failures))}")

@@ -1,49 +1,137 @@
-"""Running a sweep on this machine, one process per run."""
+"""Running a sweep on this machine: a process per run, and as many at once as there is room for."""
 
 import logging
+import os
 import signal
 import subprocess
 import sys
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from tqdm import tqdm
 
 from pacsrnet.errors import RunError
+from pacsrnet.launch.child import LIFELINE, Ticket
 from pacsrnet.launch.comparison import compare_sweep
+from pacsrnet.launch.job import Job
+from pacsrnet.launch.runs import Run
+from pacsrnet.launch.slots import Slot, share_out
+from pacsrnet.launch.status import Progress, last_error
 from pacsrnet.launch.sweep import Sweep
-from pacsrnet.training.run_folder import locked
+from pacsrnet.training.lock import locked
 from pacsrnet.training.stopping import StopRequest
 
 log = logging.getLogger(__name__)
+_LOG_FILE = "train.log"
 
 
-def _wait(command: list[str], request: StopRequest) -> int:
-    """Run a command, passing on a request to stop."""
-    with subprocess.Popen(command) as child:
-        while not request.signal:
-            try:
-                return child.wait(timeout=0.2)
-            except subprocess.TimeoutExpired:
-                continue
-        child.send_signal(request.signal)
-        return child.wait()
+@dataclass(frozen=True)
+class _Child:
+    run: Run
+    slot: Slot
+    process: subprocess.Popen[bytes]
 
 
-def run_sweep(sweep: Sweep) -> None:
-    """Skip finished runs, resume interrupted ones, and carry on past failures, which the table then names."""
-    request = StopRequest()
-    with locked(sweep.folder), request.listening():
-        sweep.save(sweep.folder / "sweep.json")
-        for name, reason in sweep.invalid.items():
-            log.error("%s cannot run: %s", name, reason)
-        for number, run in enumerate(sweep.runs, start=1):
-            log.info("\n[%d/%d] %s%s", number, len(sweep.runs), run.label, " is finished." * run.folder.finished)
-            if run.folder.finished:
-                continue
-            config = run.freeze(sweep.folder / "configs")
-            status = _wait(
-                [sys.executable, "-m", "pacsrnet", "train", str(config), f"--run-dir={run.folder.path}"], request
+class _Pool:
+    """Keeps each slot busy. A run that is alone prints as `train` does; several write to their logs."""
+
+    def __init__(self, job: Job, runs: Sequence[Run], slots: Sequence[Slot]) -> None:
+        self.job, self.runs, self.alone = job, runs, len(slots) == 1
+        self.waiting, self.free, self.children = deque(runs), list(slots), list[_Child]()
+        self.steps = {run.label: Progress.of(run.folder).step for run in runs}
+        self.lifeline = os.pipe()
+
+    def run(self, request: StopRequest) -> None:
+        total, interval = sum(run.config.train.max_steps for run in self.runs), 5 if sys.stderr.isatty() else 60
+        bar = tqdm(desc="All runs", total=total, initial=sum(self.steps.values()), smoothing=0, disable=self.alone)
+        shown = time.monotonic()
+        try:
+            while (self.waiting or self.children) and not request.signal:
+                while self.waiting and self.free:
+                    self._start(self.waiting.popleft(), self.free.pop(0))
+                time.sleep(0.1)
+                for child in [child for child in self.children if child.process.poll() is not None]:
+                    if not request.signal:
+                        self._end(child)
+                if time.monotonic() > shown + interval and not self.alone:
+                    self.steps |= {child.run.label: Progress.of(child.run.folder).step for child in self.children}
+                    bar.update(sum(self.steps.values()) - bar.n)
+                    shown = time.monotonic()
+        finally:
+            bar.leave = False
+            bar.close()
+            for child in self.children:
+                child.process.send_signal(request.signal or signal.SIGTERM)
+            for child in self.children:
+                child.process.wait()
+            for end in self.lifeline:
+                os.close(end)
+
+    def _say(self, run: Run, news: str) -> None:
+        with tqdm.external_write_mode():
+            log.info("%s[%d/%d] %s: %s", "\n" * self.alone, self.runs.index(run) + 1, len(self.runs), run.label, news)
+
+    def _start(self, run: Run, slot: Slot) -> None:
+        saved = run.folder.saved_steps()
+        self._say(run, f"Resuming at step {saved[-1]}." if saved and not self.alone else "Starting.")
+        Ticket(run.folder.path).issue()
+        command = [sys.executable, "-m", "pacsrnet", "train", str(self.job.config_file(run))]
+        command += [*slot.overrides(run.config), f"--run-dir={run.folder.path}", *run.options]
+        environment = os.environ | slot.environment(run.config)
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.job.source), os.environ.get("PYTHONPATH")]))
+        environment |= {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1", LIFELINE: str(self.lifeline[0])}
+        with nullcontext() if self.alone else (run.folder.path / _LOG_FILE).open("ab") as output:
+            process = subprocess.Popen(
+                command, env=environment, stdout=output, stderr=output, pass_fds=self.lifeline[:1]
             )
-            if request.signal:
-                name = signal.Signals(request.signal).name
-                raise RunError(f"The sweep was stopped by {name}. The same command resumes it.", 128 + request.signal)
-            if status:
-                log.error("%s failed with status %d. The other runs go on.", run.label, status)
-        compare_sweep(sweep.folder / "sweep.json")
+        self.children.append(_Child(run, slot, process))
+
+    def _end(self, child: _Child) -> None:
+        self.children.remove(child)
+        run, status = child.run, child.process.returncode
+        if status == -signal.SIGKILL and self.children:  # How the kernel ends a process when memory runs out.
+            self._say(run, "Killed, perhaps for want of memory. It will resume, with one run fewer at a time.")
+            self.waiting.appendleft(run)
+            return
+        self.free.append(child.slot)
+        self.steps[run.label] = run.config.train.max_steps
+        if run.folder.finished:
+            if not self.alone:
+                self._say(run, f"Finished, with {Progress.of(run.folder).best:.2f} dB on validation.")
+            return
+        if not last_error(run.folder):
+            where = "" if self.alone else f" See {run.folder.path / _LOG_FILE}."
+            Ticket(run.folder.path).fail(f"Its process ended with status {status}.{where}")
+        self._say(run, f"Failed, and the other runs go on. {last_error(run.folder)}")
+
+
+def run_sweep(sweep: Sweep, most: int | None = None) -> None:
+    """Skip finished runs, resume interrupted ones, and carry on past failures, which the table then names."""
+    runs, request = sweep.unfinished, StopRequest()
+    slots = share_out([run.config for run in runs], most) if runs else []
+    with locked(sweep.folder):
+        for name, reason in sweep.plan.invalid.items():
+            log.error("%s cannot run: %s", name, reason)
+        for run in sweep.runs:
+            if run.finished:
+                log.info("%s is finished.", run.label)
+        sweep.begin()
+        if runs:
+            log.info(
+                "Training %d run(s) in %s, %d at a time on %s each.", len(runs), sweep.folder, len(slots), slots[0]
+            )
+            if len(slots) > 1:
+                log.info("Each writes to its %s, and `pacsrnet status` shows them all.", _LOG_FILE)
+            if not slots[0].gpus and runs[0].config.recipe == "paper":
+                log.warning("On a CPU each run of the paper recipe takes weeks. `--recipe quick` takes minutes.")
+            job = Job.under(sweep.folder)
+            job.freeze(runs)
+            with request.listening():
+                _Pool(job, runs, slots).run(request)
+        if request.signal:
+            name = signal.Signals(request.signal).name
+            raise RunError(f"The sweep was stopped by {name}. The same command resumes it.", 128 + request.signal)
+        compare_sweep(sweep.folder, sweep.modules)

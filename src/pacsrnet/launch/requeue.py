@@ -10,13 +10,6 @@ from typing import Any
 from pacsrnet.files import read_json, write_json
 
 MOST_WITHOUT_PROGRESS = 3
-REQUEUE_FLAG = "PACSRNET_REQUEUE_FLAG"
-
-
-def ask_for_requeue() -> None:
-    """Tell the batch script, if there is one. An exit status cannot: srun reports the highest of all ranks'."""
-    if flag := os.environ.get(REQUEUE_FLAG):
-        Path(flag).touch()
 
 
 def may_requeue(run: Path, state_file: Path) -> bool:
@@ -28,11 +21,11 @@ def may_requeue(run: Path, state_file: Path) -> bool:
     return stalled < MOST_WITHOUT_PROGRESS
 
 
-def main(run: Path) -> None:
+def main(run: Path, job_folder: Path) -> None:
     job = os.environ["SLURM_JOB_ID"]
     if "SLURM_ARRAY_TASK_ID" in os.environ:  # One task's plain id is also the whole array's.
         job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    if not may_requeue(run, Path(f"requeues-{job}.json")):
+    if not may_requeue(run, job_folder / f"requeues-{job}.json"):
         sys.exit(
             f"pacsrnet: {MOST_WITHOUT_PROGRESS} attempts in a row made no progress. Submit again with a longer --time."
         )
@@ -43,4 +36,4 @@ def main(run: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))

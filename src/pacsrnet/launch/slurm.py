@@ -1,89 +1,131 @@
-"""Submitting to SLURM: freeze the source and the configuration, write the scripts, and call sbatch."""
+"""Submitting to SLURM: check everything, freeze the source and the configuration, and queue the scripts."""
 
 import logging
 import re
-import shutil
-import subprocess
-import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 
 from pacsrnet.errors import InputError, listed
-from pacsrnet.files import read_text, write_text
-from pacsrnet.launch.sbatch import Resources, table_script, training_script
-from pacsrnet.launch.sweep import Run, Sweep
-from pacsrnet.provenance import FROZEN_COMMIT, PACKAGE, code_version
+from pacsrnet.files import write_text
+from pacsrnet.launch import scheduler
+from pacsrnet.launch.child import Ticket
+from pacsrnet.launch.job import Job
+from pacsrnet.launch.resources import PLACE, Resources
+from pacsrnet.launch.runs import Run
+from pacsrnet.launch.sbatch import Script, table_body, training_body
+from pacsrnet.launch.sweep import Sweep
 from pacsrnet.training.hardware import rank_batch
 
 log = logging.getLogger(__name__)
+_OF_THE_RUNS = ("--array", "--gres", "--exclusive")
 
 
 def submit_run(run: Run, resources: Resources, dry_run: bool) -> None:
-    if run.folder.finished:
+    if run.finished:
         log.info("This run is finished: %s", run.folder.path)
-    else:
-        _submit(run.config.name, run.folder.path, [run], None, resources, dry_run)
+        return
+    if not dry_run and _in_queue([run]):
+        return
+    job = Job.under(run.folder.path, resources.setup)
+    runs = _laid_out([run], resources)
+    script = _training(job, run.config.name, runs, resources, array=False)
+    if dry_run:
+        print(script.text)
+        return
+    _try(script)
+    run.prepare()
+    job.freeze(runs)
+    Ticket(run.folder.path).issue(_queue(script, "train.sbatch"))
+    log.info("Logs go to %s, and results to %s.", job.path, run.folder.path)
 
 
 def submit_sweep(sweep: Sweep, resources: Resources, dry_run: bool) -> None:
-    if sweep.invalid:
-        raise InputError(f"Nothing was queued:{listed([f'{name}: {why}' for name, why in sweep.invalid.items()])}")
-    _submit("ablate", sweep.folder, [run for run in sweep.runs if not run.folder.finished], sweep, resources, dry_run)
-
-
-def _submit(
-    name: str, folder: Path, runs: Sequence[Run], sweep: Sweep | None, resources: Resources, dry_run: bool
-) -> None:
-    job = folder / "jobs" / f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
-    name = "pacsrnet-" + re.sub(r"[^\w.-]", "_", name)
-    scripts = {}
-    if runs:
-        per_node = resources.gpus or runs[0].config.train.devices or 1
-        layout = {"accelerator": "cuda" if resources.gpus else "cpu", "devices": per_node, "nodes": resources.nodes}
-        runs = [Run(replace(run.config, train=replace(run.config.train, **layout)), run.folder) for run in runs]  # type: ignore[arg-type]
-        for run in runs:
-            rank_batch(run.config, per_node * resources.nodes)
-        paths = [(Path("configs") / run.config_name, run.folder.path.resolve()) for run in runs]
-        scripts["train.sbatch"] = training_script(name, job.resolve(), paths, per_node, resources, array=bool(sweep))
-    if sweep:
-        scripts["table.sbatch"] = table_script(name, job.resolve(), resources)
+    """Queue an array with a task per unfinished run, and a job that then makes the table."""
+    if sweep.plan.invalid:
+        raise InputError(f"Nothing was queued:{listed([f'{name}: {why}' for name, why in sweep.plan.invalid.items()])}")
+    job = Job.under(sweep.folder, resources.setup)
+    waiting = {} if dry_run else _in_queue(sweep.unfinished)
+    runs = _laid_out([run for run in sweep.unfinished if run.label not in waiting], resources)
+    training = _training(job, sweep.command, runs, resources, array=True) if runs else None
     if dry_run:
-        print(*scripts.values(), sep="\n")
+        print(*(script.text for script in (training, _tables(job, sweep, resources)[0]) if script), sep="\n")
         return
-    if not shutil.which("sbatch"):
-        raise InputError(
-            "There is no sbatch here. Submit from a cluster's login node, or see the script with --dry-run."
-        )
+    if training:
+        _try(training)
+    table = _accepted(_tables(job, sweep, resources))  # A refusal of either script leaves nothing queued.
 
-    _freeze(job, runs, resources)
-    if sweep:
-        sweep.save(folder / "sweep.json")
-        sweep.save(job / "sweep.json")
-    for script, text in scripts.items():
-        write_text(job / script, text)
-        _sbatch(job, script, "--test-only")  # So that a refusal of the second script leaves nothing queued.
-    after: list[str] = []
-    for script in scripts:
-        number = _sbatch(job, script, *after).split(";")[0]
-        log.info("Submitted batch job %s: %s", number, job / script)
-        after = [f"--dependency=afterany:{number}"]  # The table is made even if a run fails.
-    log.info("Logs go to %s, and results to %s.", job, folder)
+    sweep.begin()
+    job.freeze(runs, sweep.modules)
+    awaited = list(waiting.values())
+    if training:
+        awaited.append(number := _queue(training, "train.sbatch"))
+        for task, run in enumerate(runs):
+            Ticket(run.folder.path).issue(f"{number}_{task}")
+    # The table is made even if a run fails.
+    _queue(table, "table.sbatch", *([f"--dependency=afterany:{':'.join(awaited)}"] if awaited else []))
+    log.info("Logs go to %s. `pacsrnet status %s` shows the runs.", job.path, sweep.folder)
 
 
-def _freeze(job: Path, runs: Sequence[Run], resources: Resources) -> None:
-    source = job / "source" / PACKAGE.name
-    shutil.copytree(PACKAGE, source, ignore=shutil.ignore_patterns("__pycache__", "*.safetensors"))
-    write_text(source / FROZEN_COMMIT, code_version()["commit"] or "")
+def _in_queue(runs: Sequence[Run]) -> dict[str, str]:
+    """The jobs that an earlier submission has for some of these runs, by the run's label."""
+    jobs = {run.label: job for run in runs if (job := Ticket(run.folder.path).job)}
+    live = scheduler.queued_jobs() if jobs else set()
+    found = {label: job for label, job in jobs.items() if job in live}
+    for run in (run for run in runs if run.label in found):
+        if run.rerun:
+            raise InputError(f"{run.label} is in the queue with the other code. First: scancel {found[run.label]}")
+        log.info("%s is in the queue already, as job %s.", run.label, found[run.label])
+    return found
+
+
+def _laid_out(runs: Sequence[Run], resources: Resources) -> list[Run]:
+    """The runs with the job's devices in their settings."""
+    placed = []
     for run in runs:
-        run.freeze(job / "configs")
-    if resources.setup:
-        write_text(job / "setup.sh", "\n".join(read_text(resources.setup).splitlines()) + "\n")
+        per_node = resources.gpus or runs[0].config.train.devices or 1
+        rank_batch(run.config, per_node * resources.nodes)
+        accelerator = "cuda" if resources.gpus else "cpu"
+        train = replace(run.config.train, accelerator=accelerator, devices=per_node, nodes=resources.nodes)
+        placed.append(replace(run, config=replace(run.config, train=train)))
+    return placed
 
 
-def _sbatch(job: Path, script: str, *options: str) -> str:
-    done = subprocess.run(["sbatch", "--parsable", *options, script], cwd=job, capture_output=True, text=True)
-    if done.returncode:
-        raise InputError(f"sbatch refused {job / script}: {done.stderr.strip()}")
-    return done.stdout.strip()
+def _training(job: Job, name: str, runs: Sequence[Run], resources: Resources, array: bool) -> Script:
+    options = resources.for_training(runs[0].config.train.devices or 1, len(runs) if array else None)
+    name = "pacsrnet-" + re.sub(r"[^\w.-]", "_", name)
+    return Script(job, {"--job-name": name} | options, training_body(job, runs, array), list(resources.given()))
+
+
+def _tables(job: Job, sweep: Sweep, resources: Resources) -> list[Script]:
+    """The table job in each place that may take it, best first."""
+    places = [False] if resources.table_partition else [False, True] if resources.gpus else [True]
+    name = {"--job-name": f"pacsrnet-{sweep.command}-table"}
+    scripts = []
+    for beside_runs in places:
+        options = name | resources.for_table(beside_runs)
+        settled = [*options, *_OF_THE_RUNS, *([] if beside_runs else PLACE)]
+        scripts.append(Script(job, options, table_body(sweep), settled))
+    return scripts
+
+
+def _accepted(tables: Sequence[Script]) -> Script:
+    """A job without a GPU may wait for ever among GPU nodes, so the default partition is used only if it has others."""
+    if len(tables) > 1 and scheduler.default_partition_takes_cpu_jobs():
+        try:
+            return _try(tables[0])
+        except InputError:
+            log.info("The default partition refuses the table job, so it goes beside the runs, with one GPU.")
+    return _try(tables[-1])
+
+
+def _try(script: Script) -> Script:
+    scheduler.sbatch(script.text, script.settled, Path(), "--test-only")
+    return script
+
+
+def _queue(script: Script, name: str, *options: str) -> str:
+    write_text(script.job.path / name, script.text)
+    number = scheduler.sbatch(script.text, script.settled, script.job.path, *options)
+    log.info("Submitted batch job %s: %s", number, script.job.path / name)
+    return number

@@ -1,111 +1,153 @@
-"""The ablation grid: which runs it has, and where each lives."""
+"""From a grid to its runs: where each lives, and which rows would teach nothing."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from pacsrnet.config.load import ABLATIONS, PRESETS, config_yaml, load_config, yaml_files
-from pacsrnet.config.schema import RUN_FORMAT, Config
-from pacsrnet.errors import InputError, unknown
-from pacsrnet.files import write_json, write_text
+from pacsrnet.config.schema import Config
+from pacsrnet.data.scan import digest
+from pacsrnet.errors import InputError, listed
+from pacsrnet.launch.grid import Grid, Variant
+from pacsrnet.launch.plan import PLAN_FILE, Kind, Plan, PlannedRun
+from pacsrnet.launch.runs import Run, check_code, check_parts
 from pacsrnet.training.datamodule import ShadowData
-from pacsrnet.training.run import locate, starting_network
+from pacsrnet.training.fingerprint import behaviour
+from pacsrnet.training.run import OtherCode
 from pacsrnet.training.run_folder import RunFolder, identity, run_id, settings_hash
 
-
-@dataclass(frozen=True)
-class Run:
-    config: Config
-    folder: RunFolder
-
-    @property
-    def label(self) -> str:
-        return f"{self.config.name}-seed{self.config.seed}"
-
-    @property
-    def config_name(self) -> str:
-        return f"{self.label.replace('/', '_')}.yaml"
-
-    def freeze(self, place: Path) -> Path:
-        """Write the resolved configuration, which no later edit of a YAML file reaches."""
-        path = place / self.config_name
-        write_text(path, config_yaml(self.config))
-        return path
-
-
-def plan_run(config: Config, run_dir: Path | None) -> Run:
-    """Check a run's configuration and data, as its start would."""
-    starting_network(config)
-    return Run(config, locate(config, ShadowData(config), run_dir)[0])
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Sweep:
+    command: str
     folder: Path
     runs: list[Run]
-    """Seed by seed, the base first, so that a table can be made early."""
-    invalid: dict[str, str]
-    """Variants whose configuration or data was refused, and why."""
+    """Those to train. Seed by seed, so that a table can be made early."""
+    plan: Plan
 
-    def save(self, path: Path) -> None:
-        """Write what `comparison` needs. Paths are relative to the file, so the folder can move."""
-        up = Path(*[".."] * len(path.parent.relative_to(self.folder).parts))
-        runs = [
-            {
-                "variant": run.config.name,
-                "seed": run.config.seed,
-                "folder": str(run.folder.path.relative_to(self.folder)),
-            }
-            for run in self.runs
-        ]
-        wandb = asdict(self.runs[0].config.wandb)
-        write_json(
-            path, {"format": RUN_FORMAT, "folder": str(up), "runs": runs, "invalid": self.invalid, "wandb": wandb}
-        )
+    @property
+    def unfinished(self) -> list[Run]:
+        return [run for run in self.runs if not run.finished]
+
+    @property
+    def modules(self) -> list[str]:
+        """The user's own, which the runs' weights need."""
+        return sorted({module for run in self.runs for module in run.config.outside_modules()})
+
+    def begin(self) -> None:
+        for run in self.runs:
+            run.prepare()
+        self.plan.save(self.folder)
 
 
-def plan_sweep(
-    base: str,
-    only: Sequence[str] | None,
-    seeds: int,
-    recipe: str | None,
-    data: Path | None,
-    overrides: Sequence[str],
-    run_dir: Path | None,
-) -> Sweep:
-    """All variants get the same seeds, and so the same samples in the same order."""
-    first = load_config(base, recipe, data, overrides)
-    files = yaml_files(Path(ABLATIONS) if Path(ABLATIONS).is_dir() else PRESETS / ABLATIONS)
-    for name in set(only or ()) - {first.name, *files}:
-        raise unknown("ablation", name, files)
-    starting_network(first)
-    fingerprints = {repr(first.data): ShadowData(first).fingerprint}
-    sweep_id = f"{first.recipe}-{settings_hash(identity(first, fingerprints[repr(first.data)]))}"
-    folder = run_dir or Path("runs") / "ablate" / sweep_id
+@dataclass(frozen=True)
+class _Row:
+    variant: Variant
+    data: ShadowData
 
-    variants, invalid = [first], {}
-    for name, path in files.items():
-        if name == first.name or (only and name not in only):
-            continue
+    def identity(self, config: Config) -> dict[str, Any]:
+        return identity(config, self.data.fingerprint)
+
+    def effect(self) -> dict[str, Any]:
+        """All that can tell its results from another row's."""
+        config = replace(self.variant.config, seed=0)
+        return config.effective_settings() | {key: self.identity(config)[key] for key in ("data", "train.init_from")}
+
+
+def _checked(grid: Grid) -> tuple[list[_Row], dict[str, str]]:
+    """The rows whose data and starting weights are sound, and the ablations whose are not."""
+    rows, invalid = [], dict(grid.invalid)
+    for variant in grid.variants:
         try:
-            config = load_config(str(path), recipe, data, [*overrides, f"name={name}"], base=base)
-            starting_network(config)
-            if repr(config.data) not in fingerprints:
-                fingerprints[repr(config.data)] = ShadowData(config).fingerprint
-            variants.append(config)
+            check_parts(variant.config)
+            rows.append(_Row(variant, ShadowData(variant.config)))
         except InputError as error:
-            invalid[name] = str(error)
+            if grid.command != "ablate" or not rows:
+                raise
+            invalid |= {variant.label: str(error)} if variant.trained else {}
+    return rows, invalid
 
-    runs = []
-    for seed in range(first.seed, first.seed + seeds):
-        for variant in variants:
-            config = replace(
-                variant, seed=seed, wandb=replace(first.wandb, group=first.wandb.group or f"ablate-{sweep_id}")
-            )
-            place = (
-                folder
-                / config.name.replace("/", "_")
-                / run_id(config, identity(config, fingerprints[repr(config.data)]))
-            )
-            runs.append(Run(config, RunFolder(place)))
-    return Sweep(folder, runs, invalid)
+
+def _no_effect(variant: Variant, twin: Variant) -> str:
+    ours, theirs = variant.config.result_settings(), twin.config.result_settings()
+    if idle := [key for key in ours if key != "seed" and ours[key] != theirs.get(key)]:
+        return f"{variant.label} trains the same as {twin.label}: {', '.join(idle)} has no effect there."
+    return (
+        f"{variant.label} trains the same as {twin.label}: "
+        "its settings are already so, are overridden, or do not affect results."
+    )
+
+
+def _distinct(rows: list[_Row]) -> tuple[list[_Row], list[str]]:
+    """The rows that differ from all before them, and why each of the others is left out."""
+    kept: dict[str, _Row] = {}
+    reasons = []
+    for row in sorted(rows, key=lambda row: not row.variant.trained):
+        twin = kept.setdefault(digest([row.effect()]), row)
+        if twin is not row and row.variant.trained:
+            reasons.append(_no_effect(row.variant, twin.variant))
+            if row.variant.asked_for:
+                raise InputError(f"Nothing was started. {reasons[-1]}")
+    if reasons and sum(row.variant.trained for row in kept.values()) < 2:
+        raise InputError(f"There is nothing to compare:{listed(reasons)}")
+    labels = {id(row) for row in kept.values()}
+    return [row for row in rows if id(row) in labels], [f"Left out: {reason}" for reason in reasons]
+
+
+def _sweep_id(grid: Grid, first: _Row) -> str:
+    """From the first row, so that a sweep with more rows or seeds finds the runs that it has."""
+    config = first.variant.config
+    keys = {"keys": sorted(grid.keys)} if grid.keys else {}
+    return f"{config.recipe}-{settings_hash(first.identity(config) | keys)}"
+
+
+def _check_same_data(folder: Path, runs: Mapping[tuple[str, int], tuple[Run, str]]) -> None:
+    """Refuse to go on with a sweep whose earlier runs differ from these in their data alone."""
+    for earlier in Plan.read(folder).runs if (folder / PLAN_FILE).is_file() else ():
+        settings = RunFolder(folder / earlier.folder).record().get("settings")
+        if settings and (earlier.variant, earlier.seed) in runs:
+            run, data = runs[earlier.variant, earlier.seed]
+            if settings["data"] != data and settings_hash(settings | {"data": data}) == run.expected:
+                raise InputError(
+                    f"The data is not what {folder / earlier.folder} trained on, so their scores cannot be compared. "
+                    "Put back what was there, or use another --run-dir."
+                )
+
+
+def plan_sweep(grid: Grid, run_dir: Path | None = None, other_code: OtherCode = "refuse") -> Sweep:
+    """Check every row's configuration, data and code. Nothing is written."""
+    rows, invalid = _checked(grid)
+    rows, notes = _distinct(rows)
+    sweep_id = _sweep_id(grid, rows[0])
+    folder = run_dir or Path("runs") / grid.command / sweep_id
+    wandb = rows[0].variant.config.wandb
+    wandb = replace(wandb, group=wandb.group or f"{grid.command}-{sweep_id}")
+
+    behaviours, runs, planned, by_row = {}, [], [], {}
+    for seed in grid.seeds:
+        for row in rows:
+            variant, config = row.variant, replace(row.variant.config, seed=seed, wandb=wandb)
+            settings = row.identity(config)
+            place = Path(variant.folder.replace("/", "_"), run_id(config, settings))
+            if not variant.trained and not (folder / place).is_dir():
+                continue
+            if variant.label not in behaviours:  # This also shows that the network can be built and trained.
+                behaviours[variant.label] = behaviour(config, row.data)
+            label, code = f"{variant.label}, seed {seed}", behaviours[variant.label]
+            run = Run(label, config, RunFolder(folder / place), settings_hash(settings), code, other_code)
+            if run.rerun and not variant.trained:
+                notes.append(f"Left out: other code made {run.label}, and it was not asked for again.")
+                continue
+            reused = bool(run.code_changes) and other_code == "reuse"
+            planned.append(PlannedRun(variant.label, seed, str(place), row.data.fingerprint, variant.trained, reused))
+            by_row[variant.label, seed] = run, row.data.fingerprint
+            runs += [run] if variant.trained else []
+    _check_same_data(folder, by_row)
+    check_code([run for run, _ in by_row.values()])
+    for note in notes:
+        log.warning(note)
+    kind: Kind = "ablation" if grid.command == "ablate" else "grid" if grid.keys else "methods"
+    return Sweep(grid.command, folder, runs, Plan(kind, planned, invalid, notes, wandb))

@@ -1,0 +1,85 @@
+"""A job's folder: the code and settings of one launch, frozen so that no later edit reaches its runs."""
+
+import shutil
+import sys
+import uuid
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from types import ModuleType
+
+from pacsrnet.config.load import config_yaml
+from pacsrnet.files import read_text, write_text
+from pacsrnet.launch.runs import Run
+from pacsrnet.provenance import FROZEN_COMMIT, PACKAGE, code_version
+
+
+def _places(module: ModuleType) -> list[Path]:
+    """A top-level module's file, or a package's folders."""
+    spec = module.__spec__
+    if spec is None:
+        return []
+    return [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""] * spec.has_location]
+
+
+def users_code(modules: Collection[str]) -> list[Path]:
+    """These imported modules and those beside them that they import, except what pip has installed."""
+    named = (sys.modules[name.partition(".")[0]] for name in modules)
+    homes = {place.parent for module in named for place in _places(module)}
+    libraries = [Path(prefix) / "lib" for prefix in (sys.prefix, sys.base_prefix)]
+    homes = {
+        home
+        for home in homes
+        if home.name not in ("site-packages", "dist-packages") and not any(map(home.is_relative_to, libraries))
+    }
+    loaded = [module for name, module in sys.modules.copy().items() if "." not in name and module]
+    places = {place for module in loaded for place in _places(module) if place.parent in homes}
+    return sorted(places - {PACKAGE})
+
+
+def _copy_code(place: Path, source: Path) -> None:
+    """Copy Python files. What lies beside them in a package may be large, and is linked."""
+    for file in list(place.rglob("*")) if place.is_dir() else [place]:
+        if file.is_file() and "__pycache__" not in file.parts:
+            copy = source / file.relative_to(place.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if file.suffix == ".py":
+                shutil.copy(file, copy)
+            else:
+                copy.symlink_to(file)
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+    working_directory: Path
+    """Where the command was given, so that relative paths mean what they meant there."""
+    setup: Path | None
+    """A shell file that a batch script sources first."""
+
+    @classmethod
+    def under(cls, folder: Path, setup: Path | None = None) -> "Job":
+        name = f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+        return cls(folder.resolve() / "jobs" / name, Path.cwd(), setup)
+
+    @property
+    def source(self) -> Path:
+        """What goes first on the runs' PYTHONPATH."""
+        return self.path / "source"
+
+    def config_file(self, run: Run) -> Path:
+        return self.path / "configs" / f"{run.folder.path.parent.name}-{run.folder.path.name}.yaml"
+
+    def freeze(self, runs: Sequence[Run], more_modules: Collection[str] = ()) -> None:
+        modules = {module for run in runs for module in run.config.outside_modules()}
+        for place in users_code({*modules, *more_modules}):
+            _copy_code(place, self.source)
+        needs_weights = any(run.config.train.init_from == "shipped" for run in runs)
+        left_out = shutil.ignore_patterns("__pycache__", *([] if needs_weights else ["*.safetensors"]))
+        shutil.copytree(PACKAGE, self.source / PACKAGE.name, ignore=left_out)
+        write_text(self.source / PACKAGE.name / FROZEN_COMMIT, code_version()["commit"] or "")
+        for run in runs:
+            write_text(self.config_file(run), config_yaml(run.config))
+        if self.setup:
+            write_text(self.path / "setup.sh", "\n".join(read_text(self.setup).splitlines()) + "\n")

@@ -1,0 +1,92 @@
+"""A run as a launcher sees it: checked, placed, and tied to the data that it was planned on."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pacsrnet.config.schema import Config
+from pacsrnet.errors import InputError, listed
+from pacsrnet.parts import find_class
+from pacsrnet.training.datamodule import ShadowData
+from pacsrnet.training.fingerprint import Behaviour, behaviour
+from pacsrnet.training.run import OtherCode, locate
+from pacsrnet.training.run_folder import RunFolder, identity, settings_hash
+from pacsrnet.training.start import starting_network
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    config: Config
+    folder: RunFolder
+    expected: str
+    """The hash of its settings, data and starting weights."""
+    code: Behaviour
+    """Of today's code."""
+    other_code: OtherCode
+
+    @property
+    def code_changes(self) -> list[str]:
+        return self.folder.other_code(self.code)
+
+    @property
+    def rerun(self) -> bool:
+        return bool(self.code_changes) and self.other_code == "rerun"
+
+    @property
+    def finished(self) -> bool:
+        return self.folder.finished and not self.rerun
+
+    @property
+    def options(self) -> list[str]:
+        """For its `train` command. Never --rerun, which each requeue would obey again."""
+        return [f"--expect={self.expected}", *["--reuse"] * (self.other_code == "reuse")]
+
+    def prepare(self) -> None:
+        if self.rerun:
+            log.info("The earlier run of %s is now in %s.", self.label, self.folder.set_aside())
+        elif self.folder.finished:
+            self.folder.adopt(self.code)
+
+
+def check_parts(config: Config) -> None:
+    """Import every class that the run names, and open its starting weights."""
+    for key, part in config.parts().items():
+        find_class(key, part, object)
+    starting_network(config)
+
+
+def plan_run(config: Config, run_dir: Path | None, other_code: OtherCode) -> Run:
+    """Check a run's configuration, data and code, as its start would."""
+    check_parts(config)
+    data = ShadowData(config)
+    folder, settings = locate(config, data, run_dir)
+    code = behaviour(config, data)
+    run = Run(f"{config.name}, seed {config.seed}", config, folder, settings_hash(settings), code, other_code)
+    check_code([run])
+    return run
+
+
+def check_code(runs: Sequence[Run]) -> None:
+    """Refuse what other code made, unless the user has chosen what to do with it."""
+    if refused := [run for run in runs if run.code_changes and run.other_code == "refuse"]:
+        lines = [f"{run.folder.path}: changes in {', '.join(run.code_changes)}" for run in refused]
+        raise InputError(
+            f"Nothing was started, because other code made these runs:{listed(lines)}\n"
+            "Add --rerun to set them aside and train them again, or --reuse to keep them, which their table then says."
+        )
+    if busy := [str(run.folder.path) for run in runs if run.rerun and run.folder.running]:
+        raise InputError(f"These runs are training now. Stop them before --rerun:{listed(busy)}")
+
+
+def check_expected(config: Config, expected: str) -> None:
+    """What a launched run asks first, since it may have waited for days."""
+    if settings_hash(identity(config, ShadowData(config).fingerprint)) != expected:
+        files = filter(None, (config.data.path, config.data.scenes.textures, config.train.init_from))
+        raise InputError(
+            f"{' or '.join(files) or 'The data'} has changed since this run was planned, so it was not started. "
+            "Put back what was there, or give the command again with another --run-dir."
+        )
