@@ -7,6 +7,7 @@ import torch
 from helpers import read
 
 from pacsrnet.bench import pipeline, suite
+from pacsrnet.bench.gpu_check import Measured, speed_checks
 from pacsrnet.bench.measure import Operations, in_turns
 from pacsrnet.bench.networks import Contestant
 from pacsrnet.config.load import load_config
@@ -59,3 +60,21 @@ def test_bench_reports_the_chosen_networks_and_replaces_only_its_own_file(cli, m
 def test_the_loader_and_the_evaluator_are_timed_on_real_work():
     rates = pipeline.loader_rates(load_config("full", "smoke").data, samples=4)
     assert list(rates) == ["scenes", "png", "jpeg"] and min(*rates.values(), pipeline.evaluator_rate(CPU, 2)) > 0
+
+
+@pytest.mark.parametrize(("slower", "passed"), [(0.99, True), (1.01, False)])
+def test_each_gpu_check_turns_at_its_target(slower, passed):
+    step, forward = ({"removal_only": ours * slower, "shadowformer": 0.12} for ours in (0.06, 0.12))
+    rates = {16: 160 / slower, 2: 80 / slower**2}  # Steps of 100 and of 25 ms.
+    assert [check[1] for check in speed_checks(Measured(step, forward, rates, True), 160)] == [passed] * 4
+
+
+def test_the_gpu_check_needs_a_gpu_unless_told_otherwise(cli):
+    cli("bench", "--check-gpu").refused("cuda", "--device cpu")
+
+
+@pytest.mark.slow
+def test_a_dry_run_of_the_gpu_check_judges_resuming_but_no_speed(cli):
+    said = cli("bench", "--check-gpu", "--device=cpu", "--json=checks.json").ok().out
+    assert "Resuming at step" in said
+    assert [check["passed"] for check in read("checks.json")["checks"]] == [None] * 4 + [True]

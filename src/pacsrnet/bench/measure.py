@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
 
 Work = Callable[[], object]
 
@@ -69,11 +68,3 @@ def peak_megabytes(work: Work, device: torch.device) -> float | None:
 
 def _high_water_mark() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def giga_macs(network: torch.nn.Module, work: Work) -> float:
-    network.requires_grad_(False)  # The counter fails on a view of a trainable weight under no_grad.
-    with FlopCounterMode(display=False) as counter:
-        work()
-    network.requires_grad_(True)
-    return counter.get_total_flops() / 2e9

@@ -1,7 +1,9 @@
 """The benchmark: each network's size, operations, time and memory, then the loader and the evaluator."""
 
+import gc
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -15,19 +17,29 @@ from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import Config
 from pacsrnet.evaluation.cost import cost
 from pacsrnet.models.baselines.released import RELEASES
+from pacsrnet.training.hardware import samples_that_fit
 
 log = logging.getLogger(__name__)
 FORMAT = 1
 NETWORKS = ("removal_only", "full", "full:release", "full:quick", *RELEASES)
 SIDE = 256
 STEPS = {"cpu": (4, 128), "cuda": (16, 256)}
-"""A step's samples and their side, by kind of device."""
 
 
 def configured(name: str) -> Config:
     """EXPERIMENT under the `paper` recipe, or EXPERIMENT:RECIPE."""
     experiment, _, recipe = name.partition(":")
     return load_config(experiment, recipe or "paper")
+
+
+def step_size(configs: Iterable[Config], device: torch.device) -> tuple[int, int]:
+    """A step's samples and their side. On a small GPU, every network gets as many as the largest can hold."""
+    count, side = STEPS[device.type]
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+        sized = (replace(config, data=replace(config.data, size=side)) for config in configs)
+        count = min(count, *(samples_that_fit(config, memory, half=True) for config in sized))
+    return count, side
 
 
 def measured(works: Mapping[str, Work], device: torch.device, rounds: int) -> dict[str, dict[str, Any]]:
@@ -46,7 +58,7 @@ def run_benchmarks(device: torch.device, names: Sequence[str] | None, rounds: in
     keep_freed_memory()
     cv2.setNumThreads(0)
     configs = {name: configured(name) for name in names or NETWORKS}
-    count, side = STEPS[device.type]
+    count, side = step_size(configs.values(), device)
     precision = "bfloat16" if device.type == "cuda" else "float32"
     log.info("%s. Medians of %d, taken in turns after two that warm up.", machine(device), rounds)
     log.info(
@@ -63,6 +75,10 @@ def run_benchmarks(device: torch.device, names: Sequence[str] | None, rounds: in
         for name, each in contestants.items()
     }
     log.info("\n%s", table(results))
+    for name, each in contestants.items():
+        if compiled and device.type == "cuda" and each.ours and each.config.recipe == "paper":
+            seconds = results[name]["compiled_step_seconds"] = _compiled_seconds(each, count, side, rounds)
+            log.info("%s, compiled and replayed as in a long run: %.0f ms a step.", name, 1e3 * seconds)
     figures = {"benchmark": FORMAT, "machine": machine(device), "step": [count, side, side], "networks": results}
     if not names:
         rates = figures["loader_samples_per_second"] = pipeline.loader_rates(configs["full"].data)
@@ -71,6 +87,14 @@ def run_benchmarks(device: torch.device, names: Sequence[str] | None, rounds: in
         log.info("\nOne loader worker's 256x256 samples a second: %s.", sources)
         log.info("The evaluator scores %.0f pictures a second.", scored)
     return figures
+
+
+def _compiled_seconds(contestant: Contestant, count: int, side: int, rounds: int) -> float:
+    """Timed alone, because a CUDA graph keeps its memory to itself."""
+    gc.collect()  # The last one's graph.
+    work = contestant.step(count, side, compiled=True)
+    in_turns({"warm-up": work}, contestant.device, 2)
+    return in_turns({"step": work}, contestant.device, rounds)["step"]
 
 
 def table(results: Mapping[str, Mapping[str, Any]]) -> str:

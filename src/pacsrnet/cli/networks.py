@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from pacsrnet.cli.arguments import Commands, at_least, check_json, command
+from pacsrnet.errors import RunError
 
 
 def register(commands: Commands) -> None:
@@ -15,7 +16,13 @@ def register(commands: Commands) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a new .safetensors file")
 
     parser = command(commands, "bench", bench)
-    parser.add_argument(
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument(
+        "--check-gpu",
+        action="store_true",
+        help="check the speed targets and resuming on an H100 or H200; with --device cpu, a tiny dry run",
+    )
+    what.add_argument(
         "--networks",
         type=lambda text: text.split(","),
         metavar="EXP[:RECIPE],...",
@@ -39,11 +46,17 @@ def convert(args: argparse.Namespace) -> None:
 
 def bench(args: argparse.Namespace) -> None:
     """Time our networks, the baselines, the loader and the evaluator on this machine."""
+    from pacsrnet.bench.gpu_check import check_gpu
     from pacsrnet.bench.suite import run_benchmarks
     from pacsrnet.devices import choose_device
     from pacsrnet.files import write_json
 
     check_json(args.json)
-    figures = run_benchmarks(choose_device(args.device), args.networks, args.rounds, args.compile)
+    if args.check_gpu:
+        figures = check_gpu(choose_device(args.device or "cuda"), args.compile)
+    else:
+        figures = run_benchmarks(choose_device(args.device), args.networks, args.rounds, args.compile)
     if args.json:
         write_json(args.json, figures)
+    if failed := [check for check in figures.get("checks", ()) if check["passed"] is False]:
+        raise RunError(f"{len(failed)} of {len(figures['checks'])} checks failed.")
