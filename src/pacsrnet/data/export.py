@@ -45,7 +45,8 @@ def export_istd(folder: Folder, splits: Sequence[str], out: Path, reader: str | 
     if one_size:
         notes.append("BMNet trains on pictures of one size, so the training pairs were resized to 256x256.")
     if reader in ("homoformer", "shadowformer") and sizes:
-        notes.append(f"The shortest side of a training picture is {min(map(min, sizes))}: --train_ps must not be more.")
+        largest = min(min(height, width - (width < height)) for width, height in sizes)
+        notes.append(f"Its training crop must fit every picture: --train_ps {largest} at most.")
     return notes
 
 

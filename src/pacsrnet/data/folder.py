@@ -66,9 +66,7 @@ class Folder:
         self.notes += warnings
         self.has_subjects = self.kind == "DESOBAv2"
         self.name = f"{path.resolve().name} ({self.kind} layout)"
-        # With subjects, samples of one photo share the input. Without, samples of one scene share the target.
-        hashes = [found.image_hash if self.has_subjects else found.target_hash for found in self.findings]
-        self.groups = group_photos([pair.photo for pair in self.pairs], hashes)
+        self.groups = group_photos([pair.photo for pair in self.pairs], [found.look for found in self.findings])
         self._complete_splits()
         self._check_manifest()
 

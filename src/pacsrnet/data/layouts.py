@@ -7,8 +7,7 @@ from pathlib import Path
 
 from pacsrnet.data.decode import SUFFIXES
 from pacsrnet.data.lists import apply_lists, find_lists
-from pacsrnet.data.pair import Pair as Pair
-from pacsrnet.data.pair import sample_name
+from pacsrnet.data.pair import Pair, sample_name
 from pacsrnet.data.parts import SUBJECT_FOLDERS, Part, find_parts, inside, kind_of, subfolders
 from pacsrnet.data.split_names import SPLITS, split_of, splits_named, words
 from pacsrnet.data.unused import holds_data, in_a_line, unused_in
@@ -158,21 +157,22 @@ def _unread_splits(layout: Layout, unused: list[Path]) -> list[str]:
     """A fault for each unused folder or list that may be a split which would otherwise be drawn at random."""
     present = {pair.split for pair in layout.pairs}
     missing = {"val", "test"} - present if present & {None, "train"} else set()
-    faults = []
-    for path in unused:
-        named, inner = splits_named(path.name), subfolders(path) if path.is_dir() else []
-        if path.is_dir():
-            unnamed = kind_of(path) or any(map(kind_of, inner))
-            suspect = (named & missing and len(inner) > 1) or (unnamed and (named or {"test"}) & missing)
-        else:
-            unnamed = not named and {"split", "splits"} & set(words(path.name))
-            suspect = path.suffix.lower() not in SUFFIXES and (named & missing or (unnamed and "test" in missing))
-        if suspect:
-            faults.append(
-                f"{path} may be a split of yours, but cannot be read as one, and none is made up beside it. Put splits "
-                "in folders named train, val and test, or in lists such as test.txt; or move it away."
-            )
-    return faults
+    return [
+        f"{path} may be a split of yours, but cannot be read as one, and none is made up beside it. Put splits in "
+        "folders named train, val and test, or in lists such as test.txt; or move it away."
+        for path in unused
+        if missing & _splits_perhaps_in(path)
+    ]
+
+
+def _splits_perhaps_in(path: Path) -> set[str]:
+    named = splits_named(path.name)
+    if path.is_dir():
+        inner = subfolders(path)
+        return (named or {"test"}) if any(map(kind_of, [path, *inner])) else named if len(inner) > 1 else set()
+    if path.suffix.lower() in SUFFIXES:
+        return set()
+    return named or ({"test"} if {"split", "splits"} & set(words(path.name)) else set())
 
 
 def _splits_beside(layout: Layout, folder: Path) -> list[str]:

@@ -30,9 +30,8 @@ class Findings:
     problems: list[str]
     digest: str = ""
     """Of the files' bytes."""
-    image_hash: int = 0
-    """Perceptual, 64 bits."""
-    target_hash: int = 0
+    look: int = 0
+    """A perceptual hash of 64 bits. With subjects, a photo's samples share the input. Without, a scene's the target."""
     height: int = 0
     width: int = 0
     other_subjects: bool = False
@@ -67,8 +66,7 @@ def inspect(pair: Pair, stamp: str) -> Findings:
     return Findings(
         [],
         pair.content(),
-        _perceptual_hash(arrays["image"]),
-        _perceptual_hash(arrays["target"]),
+        _perceptual_hash(arrays["image" if "subject" in arrays else "target"]),
         len(arrays["image"]),
         arrays["image"].shape[1],
         "other_subjects" in arrays and bool(arrays["other_subjects"].any()),
@@ -80,7 +78,7 @@ def inspect(pair: Pair, stamp: str) -> Findings:
 def scan(layout: Layout) -> list[Findings]:
     """The findings for each of the layout's pairs, in order."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = home / "pacsrnet" / f"scan-2-{digest([str(layout.root.resolve())])}.jsonl"
+    cache = home / "pacsrnet" / f"scan-3-{digest([str(layout.root.resolve())])}.jsonl"
     known: dict[str, Findings] = {}
     with suppress(OSError):
         for line in cache.read_bytes().splitlines():

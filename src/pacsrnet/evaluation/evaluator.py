@@ -49,10 +49,14 @@ class Row:
     def summary(self) -> dict[str, Any]:
         """Nested by region. A value that no picture defines is None."""
         values, weights = torch.cat(self._terms, dim=1)
-        sums = torch.stack([(values * weights).sum(dim=0), weights.sum(dim=0)])
-        if self.shared and torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.all_reduce(sums)
-        means = sums[0] / sums[1]
+        if self.shared:
+            from pacsrnet.evaluation.pooled import PooledMeans
+
+            pooled = PooledMeans(len(self.keys)).to(values.device)
+            pooled.update(values, weights)
+            means = pooled.compute().view(-1)
+        else:
+            means = (values * weights).sum(dim=0) / weights.sum(dim=0)
         return _nest({key: None if math.isnan(x) else x for key, x in zip(self.keys, means.tolist(), strict=True)})
 
     def left_out(self) -> dict[str, int]:

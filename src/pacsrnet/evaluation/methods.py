@@ -15,7 +15,6 @@ from pacsrnet.data.sample import Sample
 from pacsrnet.evaluation import protocol
 from pacsrnet.evaluation.batches import batches, stacked
 from pacsrnet.evaluation.questions import Answer, Question
-from pacsrnet.evaluation.questions import questions as questions
 from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import Output, PACSRNet
 from pacsrnet.models.weights import Weights

@@ -70,14 +70,21 @@ def _intact(path: Path, digests: list[str] | None) -> bool:
     return digests is not None and path.is_file() and file_digest(path) in digests
 
 
+def write_in_own_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write and record `files`, whose names are known to be ours, as in a run's folder."""
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    write_json(
+        folder / RECORD, {"format": FORMAT, "files": {name: [bytes_digest(data)] for name, data in files.items()}}
+    )
+
+
 def replace_report(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write `files`, and delete the earlier report's others unless they were edited."""
     earlier, now = require_replaceable(folder, files), {name: [bytes_digest(data)] for name, data in files.items()}
     both = {name: earlier.get(name, []) + now.get(name, []) for name in earlier | now}
     write_json(folder / RECORD, {"format": FORMAT, "files": both})  # An interruption leaves some of each.
-    for name, content in files.items():
-        write_bytes(folder / name, content)
     for name in earlier.keys() - now.keys():
         if _intact(folder / name, earlier[name]):
             (folder / name).unlink()
-    write_json(folder / RECORD, {"format": FORMAT, "files": now})
+    write_in_own_folder(folder, files)

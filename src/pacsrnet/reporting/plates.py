@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -76,7 +76,7 @@ class _Sheet:
         self.side = side = (widest := max(width for _, width in shapes)) * -(-192 // widest)
         inches = min(_WIDEST, _PAGE / len(plate.columns))
         points = min(_POINTS, 10 * inches)
-        self.font = {"fontsize": points, "ha": "center", "va": "center"}
+        self.font: dict[str, Any] = {"fontsize": points, "ha": "center", "va": "center"}
         line, gap, letters = round(1.45 * points / 72 * side / inches), max(2, side // 50), int(inches * 125 / points)
         titles = [textwrap.fill(title, letters) for title in plate.columns]
         self.pictures: list[tuple[np.ndarray, tuple[int, int, int, int]]] = []

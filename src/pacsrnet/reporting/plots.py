@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 _PAGE_WIDTH = 1600
-_PDF = {"pdf.fonttype": 42, "image.composite_image": False}
+_PDF: Any = {"pdf.fonttype": 42, "image.composite_image": False}
 """Publishers refuse Type 3 fonts, and a composite would resample the tiles."""
 
 

@@ -11,11 +11,11 @@ import jinja2
 
 from pacsrnet.data.sample import HeldOut
 from pacsrnet.errors import InputError, listed
-from pacsrnet.files import read_json, real, write_bytes
+from pacsrnet.files import read_json, real
 from pacsrnet.reporting import figures, plots
 from pacsrnet.reporting.choice import chosen_samples, find
 from pacsrnet.reporting.entries import Entry, find_samples
-from pacsrnet.reporting.own_files import replace_report, require_replaceable
+from pacsrnet.reporting.own_files import replace_report, require_replaceable, write_in_own_folder
 from pacsrnet.reporting.plates import Plate
 from pacsrnet.reporting.plots import Picture
 from pacsrnet.reporting.published import published
@@ -124,8 +124,7 @@ def _page(title: str, sections: Sequence[Section]) -> dict[str, bytes]:
 
 def write_run_report(folder: Path, held_out: HeldOut, trust: Sequence[str] = ()) -> None:
     entry = Entry.read(folder, trust)
-    for name, content in _page(entry.name, [_section({entry.name: [entry]}, held_out, "", (), False)]).items():
-        write_bytes(folder / name, content)
+    write_in_own_folder(folder, _page(entry.name, [_section({entry.name: [entry]}, held_out, "", (), paper=False)]))
 
 
 def _located(entries: Sequence[Entry], data: Sequence[Path]) -> HeldOut | str:
