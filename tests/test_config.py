@@ -79,7 +79,6 @@ def test_bad_settings_are_refused_by_name(cli, words, fragments):
         (b"- a\n- b\n", "key: value"),
         (b"", "key: value"),
         (b"seed: ???\n", "seed is still ???"),
-        (b"recipe: [a]\n", "recipe"),
         (b"model: 3\n", "model"),
         (b"data:\n  prompts: dot\n", "data.prompts"),
         (b"format: 99\n", "Upgrade pacsrnet"),

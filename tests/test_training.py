@@ -70,7 +70,9 @@ def test_a_run_folder_is_complete(smoke_run):
     assert load_weights(smoke_run).origin["step"] == max(history["validation"], key=lambda row: row["psnr"])["step"]
     assert (smoke_run / "figures/subjects.png").is_file() and "<table>" in (smoke_run / "report.html").read_text()
     last = history["validation"][-1]
-    assert last["psnr"] == pytest.approx(sum(last[f"{kind}.psnr"] for kind in ("dot", "line", "subject", "shadow_dot")) / 4)
+    assert last["psnr"] == pytest.approx(
+        sum(last[f"{kind}.psnr"] for kind in ("dot", "line", "subject", "shadow_dot")) / 4
+    )
     assert "all_shadows.psnr" not in last
     rates = [row["learning_rate"] for row in history["train"]]
     assert all(row["gradient_norm"] > 0 and row["samples_per_second"] > 0 for row in history["train"])

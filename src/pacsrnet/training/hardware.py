@@ -8,7 +8,7 @@ import torch
 from pacsrnet.config.schema import Config
 from pacsrnet.devices import gpu_problem
 from pacsrnet.errors import InputError
-from pacsrnet.training.cluster import check_tasks, global_rank, under_srun  # noqa: F401
+from pacsrnet.training.cluster import check_tasks, under_srun
 from pacsrnet.training.probe import training_bytes
 
 _CPU_ACTIVATIONS = 2**21

@@ -32,7 +32,6 @@ from pacsrnet.training.loggers import HistoryLogger, file_loggers
 from pacsrnet.training.module import ShadowRemoval
 from pacsrnet.training.probe import made_up_batch, seeded_objective
 from pacsrnet.training.run_folder import RunFolder, identity, run_id
-from pacsrnet.training.start import starting_network  # noqa: F401
 from pacsrnet.training.stopping import Stopped, StopRequest
 from pacsrnet.training.tracking import FailSafeWandbLogger, tracking
 from pacsrnet.training.trainer import make_trainer, validates_at
@@ -75,7 +74,8 @@ def train(config: Config, run_dir: Path | None = None, other_code: OtherCode = "
         )
     afresh = bool(changed) and other_code == "rerun"
     if folder.finished and not afresh:
-        folder.adopt(code)
+        if leads:
+            folder.adopt(code)
         log.info("This run is finished%s: %s", ", and reused from other code" * bool(changed), folder.path)
         return folder
 

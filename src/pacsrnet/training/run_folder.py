@@ -22,7 +22,7 @@ from pacsrnet.files import entries, read_json, write_json, write_text
 from pacsrnet.models.weights import weights_file
 from pacsrnet.provenance import code_version, package_versions
 from pacsrnet.training.fingerprint import differing
-from pacsrnet.training.lock import is_locked, locked  # noqa: F401
+from pacsrnet.training.lock import is_locked
 
 log = logging.getLogger(__name__)
 _OWN = (
@@ -91,10 +91,19 @@ class RunFolder:
         return differing(read_json(self.behaviour_file), behaviour)
 
     def adopt(self, behaviour: Mapping[str, list[float]]) -> None:
-        """A run of format 1 has no fingerprint. It gets today's, so that later edits are noticed."""
-        if not self.behaviour_file.is_file():
-            with suppress(OSError, InputError):
+        """Keep a finished run under today's code, and note in its scores whether other code made it.
+
+        A run of format 1 has no fingerprint. It gets today's, so that later edits are noticed.
+        """
+        with suppress(OSError, InputError):  # The folder may be someone else's, to read only.
+            if not self.behaviour_file.is_file():
                 write_json(self.behaviour_file, behaviour)
+            scores, reused = (
+                read_json(self.metrics_file),
+                bool(self.record().get("reused") or self.other_code(behaviour)),
+            )
+            if scores.get("reused", False) != reused:
+                write_json(self.metrics_file, scores | {"reused": reused})
 
     def set_aside(self) -> Path:
         """Move the run's own files into `replaced/`. The record goes last, so the folder stays a run's."""
