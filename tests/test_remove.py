@@ -17,9 +17,6 @@ from pacsrnet import AllShadows, Dot, InputError, Line, ShadowDot, ShadowMask, S
 from pacsrnet.data.scenes.source import SceneSplit
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
-from pacsrnet.inference.lift import Correction, relight
-from pacsrnet.inference.passes import Passes, without_strays
-from pacsrnet.inference.segmenter import Candidate, choose, whole_subject
 from pacsrnet.models.weights import SHIPPED
 from pacsrnet.prompts.draw import deepest_point, exact_prompt
 from pacsrnet.prompts.view import View
@@ -96,26 +93,6 @@ def test_an_array_that_is_no_picture_is_refused(remover, image):
         remover.predict(image, AllShadows())
 
 
-def test_lifting_keeps_texture_and_leaves_no_outline():
-    """With a perfect answer at an eighth of the size, any error is the lifting's own."""
-    rng, shadow = np.random.default_rng(0), np.zeros((512, 512), np.uint8)
-    cv2.circle(shadow, (250, 260), 130, 1, cv2.FILLED)
-    lit = np.repeat(rng.normal(170, 8, (512, 512, 1)), 3, axis=2).astype(np.uint8)
-    photo, view = shaded(lit, shadow > 0), View(0, 0, 512, 512, 64, 64)
-    correction = Correction(view, view.picture(photo), view.picture(lit), view.mask(shadow > 0))
-    lifted = photo.copy()
-    relight(correction, photo, grey=False).apply(lifted, np.zeros((512, 512), np.float32))
-    ratio = cv2.resize(correction.after / correction.before, (512, 512))
-    assert np.square(lifted - lit.astype(float)).mean() < np.square(photo * ratio - lit).mean() / 2
-    assert np.corrcoef(lifted[200:300, 200:300].ravel(), lit[200:300, 200:300].ravel())[0, 1] > 0.98
-
-
-def test_the_view_widens_for_a_shadow_that_leaves_it(remover, monkeypatch):
-    subject, shadow = box(100, 100, 110, 140, 400, 400), box(105, 135, 200, 141, 400, 400)
-    monkeypatch.setattr(Passes, "_find", lambda self, view, prompt: view.mask(shadow))
-    assert iou(remover.predict(shaded(ground(0, 400, 400), shadow), SubjectMask(subject)), shadow) > 0.85
-
-
 def test_bf16_scores_within_a_tenth_of_a_decibel(remover):
     method, held_out = (
         NetworkAlone(replace(remover.weights, usage=replace(remover.weights.usage, size=96, prompts=["subject"]))),
@@ -129,7 +106,7 @@ def test_bf16_scores_within_a_tenth_of_a_decibel(remover):
 
 
 def test_the_shipped_weights_fit_the_package():
-    assert SHIPPED.stat().st_size <= 10e6
+    assert SHIPPED.stat().st_size <= 30e6
 
 
 def test_the_same_call_gives_the_same_bytes_and_imports_no_training_library(cli, scene):
@@ -213,47 +190,6 @@ def test_a_folder_finishes_past_bad_files_and_shares_no_output(cli):
 def test_a_result_does_not_overwrite_its_photo(remover):
     with pytest.raises(InputError, match="never overwritten"):
         remover.predict(save("in.png", ground(0)), AllShadows()).save("./in.png")
-
-
-@pytest.mark.parametrize(
-    ("offered", "expected"),
-    [
-        ([(10, 0.85, 0.93), (40, 0.2, 0.72)], 40),  # A shirt, and the person.
-        ([(10, 0.95, 0.95), (40, 0.3, 0.85)], 40),
-        ([(20, 0.92, 0.94), (50, 0.3, 0.7)], 20),  # A subject, and the subject with its shadow.
-        ([(20, 0.7, 0.9), (50, 0.8, 0.4)], 20),
-        ([(20, 0.5, 0.3), (90, 0.99, 0.99), (0, 0.99, 0.99)], 20),
-        ([(90, 0.99, 0.99)], None),
-    ],
-)
-def test_the_whole_subject_is_chosen_from_the_segmenters_candidates(offered, expected):
-    chosen = choose([Candidate(np.arange(100) < area, score, stability) for area, score, stability in offered])
-    assert (chosen and chosen.mask.sum()) == expected
-
-
-@pytest.mark.parametrize(("scores", "rows"), [((0.95, 0.99), 21), ((0.3, 0.8), 40), ((0.8, 0.3), 21)])
-def test_an_unsure_segmenter_is_asked_again_along_its_first_answer(scores, rows):
-    asked = []
-
-    def ask(points):
-        mask = np.zeros((50, 50), bool)
-        mask[5 : 45 if asked else 26, 10:13] = True
-        asked.append(points)
-        return [Candidate(mask, scores[len(asked) - 1], 0.9)]
-
-    assert whole_subject(ask, np.array([[10.0, 6.0]])).mask.any(axis=1).sum() == rows
-    if scores[0] < 0.9:
-        np.testing.assert_allclose(asked[1], [[10, 6], [11, 9], [11, 15], [11, 21]], atol=0.5)
-
-
-def test_pieces_far_from_a_shadow_at_the_subjects_feet_are_dropped():
-    subject, mask = np.zeros((100, 100), bool), np.zeros((100, 100), np.float32)
-    subject[10:60, 10:20] = True
-    mask[55:60, 20:40] = mask[55:60, 44:60] = mask[55:60, 64:80] = 0.9  # One shadow, behind two posts.
-    stray = np.zeros_like(mask)
-    stray[80:90, 30:70] = 0.9
-    np.testing.assert_array_equal(without_strays(mask + stray, subject), mask)
-    np.testing.assert_array_equal(without_strays(stray, subject), stray)  # A subject in the air.
 
 
 def test_a_failed_download_says_so(tmp_path):

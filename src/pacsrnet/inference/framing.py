@@ -6,7 +6,23 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from pacsrnet.prompts.view import View
+from pacsrnet.prompts.view import View, resize, white
+
+
+class Glance(View):
+    """A view that reads at most 8x8 of the photo's pixels for each of its own, so large photos cost no more."""
+
+    def picture(self, pixels: np.ndarray) -> np.ndarray:
+        return self._resized(pixels[self.box]).astype(np.float32) / white(pixels)
+
+    def mask(self, mask: np.ndarray) -> np.ndarray:
+        cover = self._resized(mask[self.box].view(np.uint8) * np.uint8(255)).astype(np.float32) / 255
+        return cover if cover.any() else super().mask(mask)  # A hairline can slip between the pixels read.
+
+    def _resized(self, part: np.ndarray) -> np.ndarray:
+        if self.width > 4 * self.columns and self.height > 4 * self.rows:
+            part = cv2.resize(part, (4 * self.columns, 4 * self.rows), interpolation=cv2.INTER_LINEAR)
+        return resize(part, self.columns, self.rows)
 
 
 class Box(NamedTuple):
@@ -28,11 +44,16 @@ class Box(NamedTuple):
     def side(self) -> float:
         return max(self.width, self.height)
 
-    def grown(self, across: float, down: float) -> "Box":
-        return Box(self.left - across, self.top - down, self.width + 2 * across, self.height + 2 * down)
+    def grown(self, margin: float) -> "Box":
+        return Box(self.left - margin, self.top - margin, self.width + 2 * margin, self.height + 2 * margin)
 
     def square(self, side: float) -> "Box":
-        return self.grown((side - self.width) / 2, (side - self.height) / 2)
+        return Box(self.left + (self.width - side) / 2, self.top + (self.height - side) / 2, side, side)
+
+    def joined(self, other: "Box") -> "Box":
+        left, top = min(self.left, other.left), min(self.top, other.top)
+        right = max(self.left + self.width, other.left + other.width)
+        return Box(left, top, right - left, max(self.top + self.height, other.top + other.height) - top)
 
 
 def frame(box: Box, shape: tuple[int, ...], scale: float, size: int) -> View:
@@ -41,22 +62,21 @@ def frame(box: Box, shape: tuple[int, ...], scale: float, size: int) -> View:
     width = min(shape[1], math.ceil(box.left + box.width)) - left
     height = min(shape[0], math.ceil(box.top + box.height)) - top
     scale = min(scale, size / math.sqrt(width * height), 4 * size / max(width, height))
-    return View(left, top, width, height, max(1, round(width * scale)), max(1, round(height * scale)))
+    return Glance(left, top, width, height, max(1, round(width * scale)), max(1, round(height * scale)))
 
 
 def whole(shape: tuple[int, ...], size: int, scale: float = math.inf) -> View:
     return frame(Box(0, 0, shape[1], shape[0]), shape, scale, size)
 
 
-def is_cut_off(mask: np.ndarray, view: View, shape: tuple[int, ...]) -> bool:
-    """Whether a mask reaches an edge of its view beyond which the photo goes on."""
-    edges = (
-        (view.top > 0, mask[:2]),
-        (view.left > 0, mask[:, :2]),
-        (view.top + view.height < shape[0], mask[-2:]),
-        (view.left + view.width < shape[1], mask[:, -2:]),
-    )
-    return any(goes_on and edge.any() for goes_on, edge in edges)
+def open_edges(view: View, shape: tuple[int, ...]) -> np.ndarray:
+    """The view's pixels along those of its edges beyond which the photo goes on."""
+    edges = np.zeros((view.rows, view.columns), bool)
+    edges[:2] |= view.top > 0
+    edges[:, :2] |= view.left > 0
+    edges[-2:] |= view.top + view.height < shape[0]
+    edges[:, -2:] |= view.left + view.width < shape[1]
+    return edges
 
 
 def carried(maps: np.ndarray, source: View, target: View) -> np.ndarray:

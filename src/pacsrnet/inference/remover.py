@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -10,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from pacsrnet.inference import lift
+from pacsrnet.devices import choose_device
 from pacsrnet.inference.checks import as_prompts, check_kinds, check_strength
 from pacsrnet.inference.decoding import PhotoSource
-from pacsrnet.inference.edits import Patch, Restore, Selection, place_of, soften
-from pacsrnet.inference.passes import Passes
+from pacsrnet.inference.edits import Patch, Restore, place_of, soften
+from pacsrnet.inference.network import Network, Plain
 from pacsrnet.inference.photo import Photo, files_behind
+from pacsrnet.inference.pipeline import Pipeline, Step
 from pacsrnet.inference.result import Result
 from pacsrnet.inference.segmenter import NAME, Segmenter
-from pacsrnet.models.sfi import kept_kernels
+from pacsrnet.inference.settings import Settings
 from pacsrnet.models.weights import Weights, load_weights
 from pacsrnet.prompts.base import Prompt
-from pacsrnet.prompts.kinds import Dot, Keep, Line, SubjectMask
+from pacsrnet.prompts.kinds import Keep
 
 
 class ShadowRemover:
@@ -31,8 +31,9 @@ class ShadowRemover:
     >>> result.save("out.jpg")
     """
 
-    def __init__(self, weights: Weights, segmenter: bool | str = True) -> None:
-        self.weights, self.segmenter = weights, None
+    def __init__(self, weights: Weights, segmenter: bool | str = True, settings: Settings | None = None) -> None:
+        self.weights, self.settings, self.segmenter = weights, settings or Settings(), None
+        self.network: Network = Plain(weights.network)
         if segmenter and weights.usage.zoom and "subject" in weights.usage.prompts:
             device = next(weights.network.parameters()).device
             self.segmenter = Segmenter(NAME if segmenter is True else segmenter, device)
@@ -45,6 +46,7 @@ class ShadowRemover:
         segmenter: bool | str = True,
         device: str | None = None,
         trust: Sequence[str] = (),
+        settings: Settings | None = None,
     ) -> "ShadowRemover":
         """Load weights.
 
@@ -54,10 +56,11 @@ class ShadowRemover:
                 masks. It is downloaded at first use. A string names another SAM 2 model, or a folder with one.
             device: By default CUDA where there is one, or else the CPU.
             trust: The modules outside pacsrnet that the weights may import, if they name a network of your own.
+            settings: The pipeline's, to turn a stage off or study it.
         """
         loaded = load_weights(None if weights is None else Path(weights), trust)
-        loaded.network.to(device or "cpu")
-        return cls(loaded, segmenter)
+        loaded.network.to(choose_device(device))
+        return cls(loaded, segmenter, settings)
 
     def open(self, image: PhotoSource) -> "Session":
         """Read a photo once, to try several prompts on it."""
@@ -75,19 +78,12 @@ class ShadowRemover:
         return self.open(image).predict(prompt, strength)
 
 
-@dataclass(frozen=True, eq=False)
-class _Step:
-    edit: Patch | Restore | None
-    subjects: Sequence[Selection] = ()
-    notices: Sequence[str] = ()
-
-
 class Session:
     """One photo. The segmenter reads it once, however many prompts follow."""
 
     def __init__(self, remover: ShadowRemover, photo: Photo) -> None:
         self.remover, self.photo = remover, photo
-        self._steps: list[tuple[Hashable, _Step]] = []
+        self._steps: list[tuple[Hashable, Step]] = []
 
     def prepare(self) -> None:
         """Load the segmenter and let it read the photo, which the first dot or line would otherwise wait for."""
@@ -122,8 +118,8 @@ class Session:
                 missed += [prompts[member] for member in members]
             else:
                 step.edit.apply(pixels, mask)
-            for selection in step.subjects:
-                subject[selection.place] |= selection.inside
+            if step.subject is not None:
+                subject[step.subject.place] |= step.subject.inside
             notices += step.notices
             found |= isinstance(step.edit, Patch)
         if strength < 1:
@@ -138,18 +134,12 @@ class Session:
         runs = groupby(range(len(prompts)), lambda at: -1 if together and prompts[at].on == "subject" else at)
         return [list(run) for _, run in runs]
 
-    def _segmented(self, prompt: Prompt) -> Prompt:
-        if self.remover.segmenter is None or not isinstance(prompt, Dot | Line):
-            return prompt
-        return self.remover.segmenter.subject(self._embedding, prompt, self.photo.pixels.shape) or prompt
+    def _segment(self, points: np.ndarray) -> np.ndarray | None:
+        assert self.remover.segmenter is not None
+        return self.remover.segmenter.subject(self._embedding, points, self.photo.pixels.shape)
 
-    def _step(self, group: Sequence[Prompt], pixels: np.ndarray) -> _Step:
+    def _step(self, group: Sequence[Prompt], pixels: np.ndarray) -> Step:
         if isinstance(group[0], Keep):
-            return _Step(Restore.of(np.asarray(group[0].mask), self.photo.pixels))
-        weights, asked = self.remover.weights, [self._segmented(each) for each in group]
-        with kept_kernels(weights.network):
-            correction = Passes(weights, pixels).correct(asked)
-        subjects = [Selection.of(np.asarray(each.mask)) for each in asked if isinstance(each, SubjectMask)]
-        if correction is None:
-            return _Step(None, subjects, [f"No shadow was found for {each.described()}." for each in group])
-        return _Step(lift.relight(correction, pixels, self.photo.grey), subjects)
+            return Step(Restore.of(np.asarray(group[0].mask), self.photo.pixels))
+        remover, segment = self.remover, self._segment if self.remover.segmenter else None
+        return Pipeline(remover.network, remover.weights.usage, remover.settings, pixels, self.photo.grey, segment).run(group)

@@ -62,6 +62,10 @@ class Prompt:
     def mark(self, canvas: np.ndarray, colour: Colour, pen: int) -> None:
         """Draw it on an 8-bit RGB picture, for people to look at."""
 
+    def points_on(self) -> np.ndarray:
+        """For a prompt on a subject that is no mask: points for the segmenter, N x 2 as x and y."""
+        raise NotImplementedError
+
     def described(self) -> str:
         return f"the {self.noun}"
 
@@ -98,6 +102,9 @@ class PointPrompt(Prompt):
     def mark(self, canvas: np.ndarray, colour: Colour, pen: int) -> None:
         for ink, radius in ((WHITE, 2 * pen + 1), (colour, 2 * pen)):
             cv2.circle(canvas, (round(self.x), round(self.y)), radius, ink, cv2.FILLED, cv2.LINE_AA)
+
+    def points_on(self) -> np.ndarray:
+        return np.array([[self.x, self.y]])
 
     def described(self) -> str:
         return f"the {self.noun} at {self.x:.0f},{self.y:.0f}"

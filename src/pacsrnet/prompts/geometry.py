@@ -53,6 +53,12 @@ def deepest_path(mask: np.ndarray) -> np.ndarray:
     return (points[:, ::-1] if lying else points) + corner
 
 
+def along(path: np.ndarray) -> np.ndarray:
+    """Three points along a line, short of its ends, which often overshoot the subject."""
+    lengths = np.concatenate([[0], np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()])
+    return np.stack([np.interp(np.array([0.2, 0.5, 0.8]) * lengths[-1], lengths, axis) for axis in path.T], axis=1)
+
+
 def hand_drawn(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A shadow mask whose border is off by about a pixel."""
     return misplaced(mask, rng.uniform(0.7, 1.6), rng)

@@ -10,7 +10,7 @@ import numpy as np
 from pacsrnet.errors import InputError, unknown
 from pacsrnet.prompts.base import WHITE, Colour, MaskPrompt, MaskReader, PointPrompt, Prompt, checked_points
 from pacsrnet.prompts.encode import EVERYTHING, SHADOW, SHADOW_DOT, STROKE, SUBJECT
-from pacsrnet.prompts.geometry import deepest_path, misplaced
+from pacsrnet.prompts.geometry import along, deepest_path, misplaced
 from pacsrnet.prompts.view import View
 
 
@@ -61,6 +61,9 @@ class Line(Prompt):
     def mark(self, canvas: np.ndarray, colour: Colour, pen: int) -> None:
         for ink, thickness in ((WHITE, pen + 2), (colour, pen)):
             cv2.polylines(canvas, [np.rint(self.points).astype(np.int32)], False, ink, thickness, cv2.LINE_AA)
+
+    def points_on(self) -> np.ndarray:
+        return along(np.array(self.points))
 
     def described(self) -> str:
         return "the line from {:.0f},{:.0f}".format(*self.points[0])

@@ -1,0 +1,98 @@
+"""How far a shadow goes. The network's belief can fade in the middle of even shade, but a shadow ends at light."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from pacsrnet.inference.framing import Box
+from pacsrnet.inference.network import Maps
+from pacsrnet.inference.regions import pieces_with, ramp
+from pacsrnet.prompts.masks import distance_to
+
+_SHADE = 0.35
+"""From this probability in either look, a pixel may be shade."""
+_SURE = 0.85
+"""From this share of the highest probability, a pixel is the shadow whatever lies beside it."""
+_OWNED = 0.2
+"""The least share of a piece's shade that the looks must give to the prompt, or it is a neighbour's shadow."""
+_SCRAP, _GAP = 0.05, 0.08
+"""A piece under this share of the shadow's area, and within this share of its length, is taken for a part of it."""
+_DECIDED = 0.7
+"""A piece of which this share is already in the shadow has only a fringe to add."""
+_LIT_RIM = 0.6
+"""A piece is bordered by light if this share of the ground around it is brighter."""
+_DARK_RIM, _WIDER = 0.7, 3
+"""A darker piece leaves if less than this share of it is bordered by light, and it is so many times wider."""
+_DARKER = 0.15
+"""Shadows grow lighter away from their subject, so a piece that is darker by this share of the depth is suspect."""
+
+
+def settled(picture: np.ndarray, far: Maps, close: Maps, subject: np.ndarray, open_edges: np.ndarray) -> np.ndarray:
+    """The shadow, after each piece of doubtful shade beside it has joined it or left it as a whole.
+
+    A piece joins if it is a dead end in lit ground that the looks partly give to the prompt, such as the head of a
+    long shadow. It leaves if it runs on into darkness, such as a building's shade.
+
+    Args:
+        picture: The view, H x W x 3 in [0, 1].
+        far: The mean of the looks that were given the prompt.
+        close: A look that was given a dot on the shadow. It knows every shadow better.
+        subject: Booleans: pixels that are no shadow.
+        open_edges: Booleans: where the view ends and the photo goes on.
+    """
+    found = (far.shadow >= 0.5) & ~subject
+    sure = found & (far.shadow >= _SURE * far.shadow.max())
+    lit = ~subject & (distance_to(found) > 2) & (distance_to(found) < 6)
+    if not (sure.any() and lit.any()):
+        return far.shadow * ~subject
+    light, beyond = cv2.blur(np.log(picture.mean(axis=2) + 0.02), (3, 3)), distance_to(sure)
+    sun, dark = np.percentile(light[lit], 75), np.median(light[sure])
+    depth=sun-dark
+    claimed, seen = far.shadow + close.shadow, far.every_shadow + close.every_shadow
+    darker = light < dark - _DARKER * (sun - dark)
+    free = (distance_to(subject) > 2) & (beyond > 2)
+
+    beside = (beyond < 4) | found
+    near = distance_to(found) < _GAP * Box.around(found).side + 4
+
+    def pieces(shade: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        """Those beside the shadow, each with the share of the ground around it that is brighter."""
+        for piece in _largest(shade & ~subject & (beyond > 2), near):  # The rim would join them all.
+            own, away = np.median(light[piece]), distance_to(piece)
+            rim = (away > 1.5) & (away < 4) & free & ~shade
+            unseen = 2.5 * (piece.sum() - piece[1:-1, 1:-1].sum())
+            yield piece, (light[rim] > own + max(0.3 * (sun - own), 0.04)).sum() / max(1, rim.sum() + unseen)
+
+    joined, left = np.zeros_like(found), np.zeros_like(found)
+    any_shadow = np.maximum(far.every_shadow, close.every_shadow)
+    for shade in (np.maximum(far.shadow, close.shadow) >= _SHADE, any_shadow >= _SHADE):
+        for piece, lit_rim in pieces(shade | found):
+            owned = claimed[piece].sum() / seen[piece].sum()
+            dead_end = not (piece & open_edges).any() and piece.sum() * (1 - owned) < 1.5 * found.sum()
+            scrap, touches = piece.sum() < _SCRAP * found.sum(), (piece & beside).any()
+            if darker[piece].mean() > 0.5:
+                if lit_rim < _DARK_RIM:
+                    left |= _body(piece, _WIDER * distance_to(~sure).max())
+            elif dead_end and (scrap or touches and owned >= _OWNED) and lit_rim >= _LIT_RIM and found[piece].mean() < _DECIDED:
+                joined |= pieces_with(piece & (found | ~darker), beside if touches else near)
+
+    level = np.where(distance_to(joined) <= 2.5, np.maximum(far.shadow, seen / 2), far.shadow)
+    level /= np.sqrt(np.maximum(cv2.dilate(level, np.ones((7, 7), np.uint8)), 0.2))  # Raises what is kept but faint.
+    kept = (found & ~left) | joined
+    return ramp(level, 0.25, 0.75) * (distance_to(kept) <= 2.5) * ~left * ~subject
+
+
+def _body(piece: np.ndarray, radius: float) -> np.ndarray:
+    """If a disc of this radius fits in the piece, then all of it but its thin arms."""
+    depth = distance_to(~piece)
+    if depth.max() <= radius:
+        return np.zeros_like(piece)
+    return piece & (distance_to(depth > radius) < 1.5 * radius)
+
+
+def _largest(mask: np.ndarray, seeds: np.ndarray, most: int = 12) -> list[np.ndarray]:
+    """The largest of the mask's connected pieces that hold a seed."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
+    touched = sorted(np.unique(labels[seeds & mask]), key=lambda label: -stats[label, cv2.CC_STAT_AREA])
+    return [labels == label for label in touched[:most]]

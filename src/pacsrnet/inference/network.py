@@ -1,0 +1,82 @@
+"""The network as the pipeline calls it, on arrays, and the test-time tricks that wrap it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pacsrnet.models.folding import folded
+from pacsrnet.models.pacsrnet import PACSRNet
+from pacsrnet.prompts.encode import OFFSET_X
+
+
+class Maps(NamedTuple):
+    """Probabilities, each H x W. Only weights trained with the auxiliary loss know the last two."""
+
+    shadow: np.ndarray
+    every_shadow: np.ndarray
+    subject: np.ndarray
+
+
+class Network(Protocol):
+    """A picture is H x W x 3 in [0, 1], `planes` are encoded prompts, and a mask is H x W in [0, 1]."""
+
+    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps: ...
+
+    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray: ...
+
+
+class Plain:
+    def __init__(self, network: PACSRNet) -> None:
+        self.network, self.device = folded(network), next(network.parameters()).device
+
+    def _batch(self, *arrays: np.ndarray) -> list[Tensor]:
+        return [torch.from_numpy(array)[None].to(self.device, torch.float32) for array in arrays]
+
+    @torch.inference_mode()
+    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
+        located = self.network.locate(*self._batch(picture.transpose(2, 0, 1), planes))
+        return Maps(*located.logits[0].sigmoid().cpu().numpy())
+
+    @torch.inference_mode()
+    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        output = self.network(*self._batch(picture.transpose(2, 0, 1), planes, mask[None]))
+        return output.image[0].clamp(0, 1).permute(1, 2, 0).contiguous().cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Flipped:
+    """Answers by way of the mirror image. Its mistakes differ from the plain network's, at no further cost."""
+
+    inner: Network
+
+    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
+        return Maps(*map(_flipped, self.inner.locate(_flipped(picture), _flipped_planes(planes))))
+
+    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        return _flipped(self.inner.remove(_flipped(picture), _flipped_planes(planes), _flipped(mask)))
+
+
+@dataclass(frozen=True)
+class Mirrored:
+    """The mean of the answers for a picture and for its mirror image."""
+
+    inner: Network
+
+    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
+        return Maps(*np.mean([each.locate(picture, planes) for each in (self.inner, Flipped(self.inner))], axis=0))
+
+    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        return np.mean([each.remove(picture, planes, mask) for each in (self.inner, Flipped(self.inner))], axis=0)
+
+
+def _flipped(array: np.ndarray) -> np.ndarray:
+    return array[:, ::-1].copy()
+
+
+def _flipped_planes(planes: np.ndarray) -> np.ndarray:
+    flipped = planes[:, :, ::-1].copy()
+    flipped[OFFSET_X] *= -1
+    return flipped

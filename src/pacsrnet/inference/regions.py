@@ -1,0 +1,50 @@
+"""Connected pieces of masks, and averages over masks."""
+
+import cv2
+import numpy as np
+
+
+def pieces_with(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """The connected pieces of a boolean mask that hold one of the seeds."""
+    count, pieces = cv2.connectedComponents(mask.view(np.uint8))
+    chosen = np.zeros(count, bool)
+    chosen[pieces[seeds & mask]] = True
+    return chosen[pieces]
+
+
+def pieces_under(mask: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The connected pieces of a boolean mask under the points (N x 2, as x and y)."""
+    x, y = points.round().astype(int).clip(0, np.array(mask.shape[::-1]) - 1).T
+    seeds = np.zeros_like(mask)
+    seeds[y, x] = True
+    return pieces_with(mask, seeds)
+
+
+def shadow_area(mask: np.ndarray, peak: float = 0.5) -> np.ndarray:
+    """The pieces of a soft mask that somewhere reach `peak`, out to their faint fringes."""
+    return pieces_with(mask > 0.1, mask >= peak)
+
+
+def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(values.astype(np.float32, copy=False), (0, 0), sigma)
+
+
+def local_mean(values: np.ndarray, weights: np.ndarray, sigma: float) -> np.ndarray:
+    """The weighted mean of H x W (x C) values around each pixel. Where there is little weight, it looks further."""
+    weights = weights.astype(np.float32)
+    sums = np.dstack([np.atleast_3d(values) * weights[..., None], weights])
+    step = max(1, int(sigma / 1.5))
+    sums = blurred(_shrunk(sums, step), sigma / step)
+    wider = cv2.resize(blurred(_shrunk(sums, 4), sigma / step), sums.shape[1::-1])
+    sums = sums + 0.05 * wider + 1e-3 * sums.mean(axis=(0, 1))
+    return cv2.resize(sums[..., :-1] / (sums[..., -1:] + 1e-12), weights.shape[::-1])
+
+
+def _shrunk(values: np.ndarray, factor: int) -> np.ndarray:
+    rows, columns = (max(1, side // factor) for side in values.shape[:2])
+    return cv2.resize(values, (columns, rows), interpolation=cv2.INTER_AREA)
+
+
+def ramp(values: np.ndarray, zero: float | np.ndarray, one: float | np.ndarray) -> np.ndarray:
+    """0 where the values are `zero` and 1 where they are `one`, linear between and flat beyond."""
+    return np.clip((values - zero) / (one - zero), 0, 1).astype(np.float32)
