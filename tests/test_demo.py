@@ -1,66 +1,133 @@
+"""The editor's server, without a browser."""
+
+import os
+import signal
 import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+import httpx
+import numpy as np
 import pytest
-from helpers import save, start, wait_for
+from helpers import ground, save, start
+from starlette.testclient import TestClient
 
-from pacsrnet import AllShadows, Dot, Line, ShadowDot
-from pacsrnet.demo.editor import Editor
-from pacsrnet.prompts.draw import deepest_point
+from pacsrnet import AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowMask, ShadowRemover
+from pacsrnet.demo import app
+from pacsrnet.demo.steps import as_prompts
+from pacsrnet.models.weights import SHIPPED
 
 
-def test_gestures_become_prompts_in_the_photos_own_pixels(remover, scene):
-    editor = Editor(remover, save("photo.png", scene[0].image[:200]))
-    assert editor.gesture([[0.5, 0.25], [0.505, 0.25]], on_shadow=False) == Dot(160, 50)
-    assert editor.gesture([[0.5, 0.25], [1.2, 0.5]], on_shadow=False) == Line([(160, 50), (319, 100)])
-    assert editor.gesture([[0.5, 0.25]], on_shadow=True) == ShadowDot(160, 50)
-    editor.add(Dot(160, 50))
-    editor.add(AllShadows())
-    assert editor.message().endswith("-o OUT --all")
+def client_of(remover):
+    return TestClient(app.build_app(remover, [], ThreadPoolExecutor(1)), "http://127.0.0.1:7860")
+
+
+@pytest.fixture
+def client(remover):
+    with client_of(remover) as opened:
+        yield opened
+
+
+def upload(client, name="photo.png", **options):
+    return client.post("/api/photos", params={"name": name}, content=save("a.png", ground(0)).read_bytes(), **options)
+
+
+def stroke(tool, start, end):
+    return {"tool": tool, "points": [[start, 20], [end, 20]], "radius": 3}
+
+
+def test_steps_become_prompts():
+    steps = [{"tool": "subject", "points": [[1, 2]]}, {"tool": "subject", "points": [[1, 2], [3, 4]]}]
+    steps += [{"tool": "all"}, {"tool": "shadow", "points": [[5, 6]]}]
+    assert as_prompts(steps, 40, 100) == [Dot(1, 2), Line([(1, 2), (3, 4)]), AllShadows(), ShadowDot(5, 6)]
+
+
+def test_a_stroke_that_extends_the_last_joins_it_and_one_over_it_or_apart_does_not():
+    strokes = [
+        ("brush", 10, 30),
+        ("brush", 28, 50),
+        ("brush", 20, 25),
+        ("brush", 80, 90),
+        ("keep", 5, 9),
+        ("keep", 60, 70),
+    ]
+    prompts = as_prompts([stroke(*each) for each in strokes], 40, 100)
+    assert [type(prompt) for prompt in prompts] == [ShadowMask, ShadowMask, ShadowMask, Keep]
+    assert [np.flatnonzero(each.mask[20])[[0, -1]].tolist() for each in prompts] == [
+        [7, 53],
+        [17, 28],
+        [77, 93],
+        [2, 73],
+    ]
+
+
+@pytest.mark.parametrize("step", [{}, 3, {"tool": "wand", "points": [[1, 1]], "radius": 1}, stroke("brush", 1, 1e30)])
+def test_an_unknown_step_is_refused(step):
+    with pytest.raises(InputError, match="does not know"):
+        as_prompts([step], 40, 100)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"origin": "http://example.com"},
+        {"origin": "http://127.0.0.1:1"},
+        {"sec-fetch-site": "cross-site"},
+        {"host": "a.example"},
+    ],
+)
+def test_requests_from_other_sites_are_refused(client, headers):
+    assert upload(client, headers={"origin": "http://127.0.0.1:7860"}).status_code == 200
+    assert upload(client, headers=headers).status_code in (400, 403)
+    assert client.get("/api/abilities", headers=headers).status_code in (400, 403)
+
+
+def test_uploads_are_bounded(client, monkeypatch):
+    monkeypatch.setattr(app, "MOST_UPLOAD_BYTES", 100)
+    assert upload(client).status_code == 413
+    assert client.post("/api/photos", content=iter([b"x" * 80, b"x" * 80])).status_code == 413
+
+
+@pytest.mark.parametrize("limit", [("MOST_PHOTOS", 2), ("MOST_PIXELS", 2 * 32 * 40)])
+def test_the_photo_used_longest_ago_is_let_go(client, monkeypatch, limit):
+    def held(photo):
+        return client.get(f"/api/photos/{photo}/original").status_code == 200
+
+    monkeypatch.setattr(app, *limit)
+    first, second = (upload(client).json()["id"] for _ in range(2))
+    assert held(first)
+    third = upload(client).json()["id"]
+    assert [held(photo) for photo in (first, second, third)] == [True, False, True]
+
+
+def test_weights_that_take_only_masks_get_the_brushes(remover):
+    removal_only = ShadowRemover(replace(remover.weights, usage=replace(remover.weights.usage, prompts=[])))
+    assert client_of(removal_only).get("/api/abilities").json()["tools"] == ["brush", "keep"]
+
+
+def test_a_port_in_use_is_refused(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        cli("demo", "--no-browser", "--port", taken.getsockname()[1]).refused("is in use", "--port")
 
 
 @pytest.mark.slow
-@pytest.mark.needs("chromium")
-def test_upload_click_undo_and_download_in_a_browser(cli, scene, browser_page):
-    from playwright.sync_api import expect
-
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = free.getsockname()
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(address) == 0
-
-    photo, page = save("photo.png", scene[0].image), browser_page
-    Path("broken.png").write_text("not a picture")
-    server = start("demo", "--port", address[1], "--no-browser", "--no-segmenter")
+def test_the_command_serves_this_machine_alone_and_leaves_no_files(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    words = ["demo", "--no-browser", "--no-segmenter", "--weights", SHIPPED]
+    server = start(*words, stdout=subprocess.PIPE, text=True, cwd=scratch, env=os.environ | {"TMPDIR": str(scratch)})
     try:
-        wait_for(listening, server)
-        page.goto(f"http://127.0.0.1:{address[1]}")
-        expect.set_options(timeout=60_000)
-        message, canvas = page.locator("#message textarea"), page.locator("#canvas img")
-        page.locator("input[type=file]").first.set_input_files("broken.png")
-        expect(page.get_by_text("truncated, damaged or not a picture")).to_be_visible()
-        page.locator("input[type=file]").first.set_input_files(photo)
-        expect(canvas).to_be_visible()
-
-        frame, (x, y) = canvas.bounding_box(), deepest_point(scene[0].subjects[0])
-        page.mouse.click(frame["x"] + (x + 0.5) * frame["width"] / 320, frame["y"] + (y + 0.5) * frame["height"] / 320)
-        expect(message).to_have_value(command := f"pacsrnet remove PHOTO -o OUT --dot {x},{y}")
-        page.mouse.down()
-        page.mouse.move(frame["x"] + 20, frame["y"] + 20, steps=3)
-        page.mouse.up()
-        expect(message).not_to_have_value(command)
-        assert "--line" in message.input_value()
-        page.get_by_text("Undo").click()
-        expect(message).to_have_value(command)
-        expect(page.locator("#slider img").first).to_be_visible()
-        with page.expect_download() as download:
-            page.locator("#download").click()
-        download.value.save_as("downloaded.png")
+        address = next(word for line in server.stdout for word in line.split() if "http" in word).rstrip(".")
+        assert address.startswith("http://127.0.0.1:")
+        if (sockets := Path("/proc/net/tcp")).exists():
+            assert f"0100007F:{int(address.split(':')[-1]):04X} 00000000:0000 0A" in sockets.read_text()
+        with httpx.Client(base_url=address, trust_env=False, timeout=300) as client:
+            photo = upload(client, "-my photo.png").json()["id"]
+            shown = client.post(f"/api/photos/{photo}/result", json={"steps": [{"tool": "all"}]}).json()
+        options = f"--weights {SHIPPED} --no-segmenter"
+        assert shown["command"] == f"pacsrnet remove './-my photo.png' --all {options} -o 'my photo-no-shadow.png'"
     finally:
-        server.terminate()
-        server.wait()
-    cli("remove", photo, "--dot", f"{x},{y}", "--no-segmenter", "-o", "command.png").ok()
-    assert Path("downloaded.png").read_bytes() == Path("command.png").read_bytes()
+        server.send_signal(signal.SIGTERM)
+        server.communicate()
+    assert server.returncode == 0 and not [path for path in scratch.rglob("*") if path.is_file()]

@@ -9,6 +9,7 @@ from helpers import ROOT, box, ground, shaded
 from PIL import Image
 
 from pacsrnet import InputError
+from pacsrnet.inference.photo import Photo
 from pacsrnet.prompts.masks import binarise
 
 PHOTO = np.array(Image.open(ROOT / "tests/files/scene.jpg"))
@@ -114,3 +115,15 @@ def test_noise_is_no_paint():
     assert not binarise(PHOTO, PHOTO).any()
     with pytest.raises(InputError, match="paint cannot be told from other changes"):
         binarise(as_jpeg(PHOTO), PHOTO)
+
+
+def test_a_speck_of_paint_on_a_large_mask_is_found():
+    speck = box(1001, 1001, 1005, 1005, 1500, 2000)
+    assert np.array_equal(binarise(drawn(RED, WHITE, speck)), speck)
+    assert np.array_equal(binarise(with_alpha(drawn(WHITE, BLACK, speck), ~box(0, 0, 1, 1, 1500, 2000) * 255)), speck)
+
+
+def test_paint_on_a_copy_of_a_transparent_photo_is_told_from_its_transparency():
+    opaque = box(20, 20, 460, 350, *SHADOW.shape)
+    photo = Photo.read(with_alpha(PHOTO, opaque * 255))
+    assert np.array_equal(photo.read_mask(with_alpha(drawn(RED, PHOTO), opaque * 255), shadow=True), SHADOW & opaque)

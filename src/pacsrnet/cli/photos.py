@@ -113,12 +113,16 @@ def remove(args: argparse.Namespace) -> None:
 
 
 def demo(args: argparse.Namespace) -> None:
-    """Serve a web page on 127.0.0.1 for clicking shadows away."""
-    _need("demo", "gradio")
-    from pacsrnet.demo.page import serve
+    """Serve the editor on 127.0.0.1, to click and brush shadows away."""
+    _need("demo", "starlette", "uvicorn")
+    from pacsrnet.demo.server import serve
 
+    options = ["--weights", str(args.weights.absolute())] if args.weights else []
+    options += [word for module in args.trust for word in ("--trust", module)]
+    options += ["--device", args.device] if args.device else []
+    options += [] if args.segmenter else ["--no-segmenter"]
     keep_freed_memory()
-    serve(lambda: _remover(args), args.port, args.browser)
+    serve(lambda: _remover(args), options, args.port, args.browser)
 
 
 def export(args: argparse.Namespace) -> None:

@@ -1,1 +1,1 @@
-"""`pacsrnet demo`: the web page."""
+"""`pacsrnet demo`: the editor, a static page on a small local server."""

@@ -1,76 +1,98 @@
-"""One visitor's photo and prompts, apart from how the page shows them."""
+"""One open photo: what the page shows of it, and what can be downloaded. The page holds the steps."""
 
+import base64
+import io
+import shlex
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
 
-from pacsrnet.inference.framing import whole
-from pacsrnet.inference.photo import WRITES
-from pacsrnet.inference.remover import Result, ShadowRemover
-from pacsrnet.prompts.kinds import AllShadows, Dot, Line, Prompt, ShadowDot
-from pacsrnet.prompts.marks import marked
-
-_PREVIEW = 900
-_STROKE = 0.015
-"""A drag shorter than this share of the picture is a click."""
+from pacsrnet.demo.steps import Step, as_prompts, as_words
+from pacsrnet.errors import InputError
+from pacsrnet.inference.edits import Place, place_of
+from pacsrnet.inference.metadata import Metadata
+from pacsrnet.inference.photo import WRITES, Photo, as_image, result_suffix
+from pacsrnet.inference.remover import Session
+from pacsrnet.prompts.base import Prompt
 
 
 class Editor:
-    def __init__(self, remover: ShadowRemover, path: Path) -> None:
-        self.session, self.path = remover.open(path), path
-        self.prompts: list[Prompt] = []
-        self.result: Result | None = None
-        self.strength = 1.0
-        self._view = whole(self.session.photo.pixels.shape, _PREVIEW, scale=1)
-        self.before = self._small(self.session.photo.pixels)
+    def __init__(self, session: Session, path: Path, options: Sequence[str]) -> None:
+        """`path` is how the command names the photo, and `options` are the words that choose the same weights."""
+        self.session, self.photo, self.path, self.options = session, session.photo, path, options
+        self.height, self.width = self.photo.pixels.shape[:2]
+        self.stem = path.stem.lstrip("-")
 
-    def _small(self, pixels: np.ndarray) -> np.ndarray:
-        return (self._view.picture(pixels) * 255).round().astype(np.uint8)
+    def original(self) -> bytes:
+        return self._png(self.photo.pixels, self.photo.alpha)
 
-    def gesture(self, shares: list[list[float]], on_shadow: bool) -> Prompt:
-        """The prompt that a click or drag means. Its points come as shares of the picture's width and height."""
-        size = np.array([self._view.width, self._view.height])
-        points = [(x, y) for x, y in np.clip(np.array(shares) * size, 0, size - 1).astype(int).tolist()]
-        if on_shadow:
-            return ShadowDot(*points[len(points) // 2])
-        return Line(points) if np.ptp(shares, axis=0).max() > _STROKE else Dot(*points[0])
+    def shown(self, steps: Sequence[Step]) -> dict[str, Any]:
+        """The result at full strength, as a patch to lay over the original, and what the page says about it."""
+        prompts = self._prompts(steps)
+        result, (words, masks) = self.session.predict(prompts), as_words(prompts, self.stem)
+        source = f"./{self.path}" if str(self.path).startswith("-") else str(self.path)
+        output = f"{self.stem}-no-shadow{result_suffix(self.path)}"
+        earlier = self.session.predict(prompts[:-1]).notices if result.notices and prompts[:-1] else ()
+        return {
+            "patch": self._patch(result.image, result.mask > 0),
+            "outline": _outline(result.subject),
+            "notice": " ".join(result.notices[len(earlier) :]),
+            "command": shlex.join(["pacsrnet", "remove", source, *words, *self.options, "-o", output]),
+            "brushed": bool(masks),
+        }
 
-    def show(self, prompts: list[Prompt]) -> None:
-        self.result = self.session.predict(prompts, self.strength) if prompts else None
-        self.prompts = prompts
+    def download(self, steps: Sequence[Step], strength: float, what: str) -> tuple[str, bytes]:
+        """A file's name and content. `what` is picture, a picture's suffix, mask, both or brushes."""
+        prompts = self._prompts(steps)
+        if what == "brushes":
+            with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+                for name, mask in as_words(prompts, self.stem)[1].items():
+                    archive.writestr(name, _mask_file(mask))
+            return f"{self.stem}-brushes.zip", content.getvalue()
+        result = self.session.predict(prompts, strength)
+        if what == "mask":
+            return f"{self.stem}-shadow.png", _mask_file(result.mask)
+        if what == "both":
+            return f"{self.stem}-subject-and-shadow.png", _mask_file(result.subject_and_shadow)
+        suffix = result_suffix(self.path) if what == "picture" else what
+        if suffix.lower() not in WRITES:
+            raise InputError(f"There is no download called '{what}'.")
+        return f"{self.stem}-no-shadow{suffix}", self.photo.encode(result.image, suffix)
 
-    def add(self, prompt: Prompt) -> None:
-        alone = any(isinstance(each, AllShadows) for each in (*self.prompts, prompt))
-        self.show([prompt] if alone else [*self.prompts, prompt])
+    def _prompts(self, steps: Sequence[Step]) -> list[Prompt]:
+        return as_prompts(steps, self.height, self.width)
 
-    def soften(self, strength: float) -> None:
-        self.strength = strength
-        self.show(self.prompts)
+    def _patch(self, pixels: np.ndarray, changed: np.ndarray) -> dict[str, Any] | None:
+        if not changed.any():
+            return None
+        place: Place = place_of(changed)
+        opacity = np.iinfo(pixels.dtype).max if self.photo.alpha is None else self.photo.alpha[place]
+        png = self._png(pixels[place], np.where(changed[place], opacity, 0).astype(pixels.dtype))
+        return {
+            "x": place[1].start,
+            "y": place[0].start,
+            "url": f"data:image/png;base64,{base64.b64encode(png).decode()}",
+        }
 
-    def previews(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The photo with its prompts, the result, and the mask."""
-        if self.result is None:
-            return self.before, self.before, np.zeros(self.before.shape[:2], np.uint8)
-        prompted = marked(self.before, [self._view.prompt(prompt) for prompt in self.prompts])
-        return prompted, self._small(self.result.image), self._small(self.result.mask)
-
-    def message(self) -> str:
-        """What happened, and the command that does the same."""
-        if self.result is None:
-            return "Click a subject, or draw a line along it."
-        words = ["pacsrnet remove PHOTO -o OUT", *map(_flag, self.prompts)]
-        words += [f"--strength {self.strength:g}"] if self.strength < 1 else []
-        return "No shadow was found there. " * (self.prompts[-1] in self.result.missed) + " ".join(words)
-
-    @property
-    def download_name(self) -> str:
-        return f"{self.path.stem}-no-shadow{self.path.suffix if self.path.suffix.lower() in WRITES else '.jpg'}"
+    def _png(self, pixels: np.ndarray, alpha: np.ndarray | None) -> bytes:
+        """The real pixels in the photo's colours. They go no further than this machine, so they are not compressed."""
+        bands = pixels[..., :1] if self.photo.grey else pixels
+        image = as_image(bands if alpha is None else np.dstack([bands, alpha]))
+        profile = self.photo.metadata.profile if self.photo.inks is None else None
+        return Metadata(profile).onto(image).pngsave_buffer(compression=0, bitdepth=8)
 
 
-def _flag(prompt: Prompt) -> str:
-    match prompt:
-        case Dot(x, y) | ShadowDot(x, y):
-            return f"--{prompt.kind.replace('_', '-')} {x},{y}"
-        case Line(points):
-            return "--line " + ",".join(f"{x},{y}" for x, y in points)
-    return "--all"
+def _mask_file(mask: np.ndarray) -> bytes:
+    picture = Photo.of_mask(mask)
+    return picture.encode(picture.pixels, ".png")
+
+
+def _outline(subject: np.ndarray) -> str:
+    """An SVG path around each piece."""
+    contours, _ = cv2.findContours(subject.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    corners = (cv2.approxPolyDP(contour, 0.8, closed=True)[:, 0] + 0.5 for contour in contours)
+    return "".join("M" + " ".join(f"{x},{y}" for x, y in piece) + "Z" for piece in corners if len(piece) > 2)

@@ -62,7 +62,8 @@ def decode(source: PhotoSource, name: str) -> Decoded:
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} is over the limit of {MAX_MEGAPIXELS} megapixels. Scale it down.") from error
     except (pyvips.Error, OSError, ValueError, EOFError, RuntimeError, SyntaxError) as error:
-        raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error
+        cause = "is in Lab colour. Convert it to RGB" if "labq" in str(error) else "is truncated or damaged"
+        raise InputError(f"{name} {cause}.") from error
 
 
 def as_srgb(inks: pyvips.Image) -> pyvips.Image:
@@ -75,10 +76,10 @@ def _check_size(width: int, height: int, name: str) -> None:
 
 
 def _content(source: object, name: str) -> bytes:
-    if (path := file_behind(source)) and path.suffix.lower() in _RAWS:
+    if name.lower().endswith(_RAWS):
         raise InputError(f"{name} is a camera's raw file. Export it as TIFF or JPEG.")
-    if path and isinstance(source, str | os.PathLike):
-        if not path.is_file():
+    if isinstance(source, str | os.PathLike):
+        if not (path := Path(source)).is_file():
             raise InputError(f"{name} is not a file." if path.exists() else f"{name} does not exist.")
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{name} is over the limit of {MAX_BYTES // 10**9} GB. Scale it down.")

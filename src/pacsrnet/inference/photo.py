@@ -85,6 +85,10 @@ class Photo:
         bands, (height, width) = decode(source, name).bands, self.pixels.shape[:2]
         if bands.shape[:2] != (height, width):
             raise InputError(f"{name} is {bands.shape[1]}x{bands.shape[0]}, but the picture is {width}x{height}.")
+        if self.alpha is not None and bands.shape[2] == 4 and np.array_equal(bands[..., 3], self.alpha):
+            painted = (bands[..., :3] != self.pixels).any(axis=2)[self.alpha > 0]
+            if 0 < np.count_nonzero(painted) < painted.size / 2:  # A painted copy, whose transparency is the photo's.
+                bands = np.where(self.alpha[..., None] > 0, bands[..., :3], self.pixels)
         inside = bands[..., 0] if bands.dtype == bool else binarise(bands, self.pixels, shadow, name)
         if not inside.any():
             raise InputError(f"{name} is empty. It must be white where it marks something, and black elsewhere.")
@@ -97,7 +101,7 @@ class Photo:
         if max(pixels.shape[:2]) > kind.longest_side:
             raise InputError(f"A {suffix} file holds at most {kind.longest_side} pixels a side. Use .png or .tif.")
         bands = pixels[..., :1] if self.grey else pixels
-        image = _from_array(bands if self.alpha is None else np.dstack([bands, self.alpha]))
+        image = as_image(bands if self.alpha is None else np.dstack([bands, self.alpha]))
         image = self.metadata.onto(image) if self.inks is None else self._from_cmyk(image, self.inks, kind.suffix)
         if kind.suffix == ".jpg" and self.alpha is not None:
             image = image.flatten(background=65535 if image.format == "ushort" else 255)
@@ -130,7 +134,7 @@ def files_behind(sources: Iterable[object]) -> tuple[Path, ...]:
     return tuple(real(file) for file in map(file_behind, sources) if file)
 
 
-def _from_array(bands: np.ndarray) -> pyvips.Image:
+def as_image(bands: np.ndarray) -> pyvips.Image:
     bands = (bands * 255).round().astype(np.uint8) if bands.dtype.kind == "f" else bands
     grey, deep = bands.shape[2] < 3, bands.dtype == np.uint16
     space = ("grey16" if deep else "b-w") if grey else ("rgb16" if deep else "srgb")

@@ -47,7 +47,7 @@ def binarise(
         return _changes(bands, _eight_bits(photo), name)
     if not _is_drawing(_some(bands)):
         raise InputError(f"{name} looks like a photograph, not a mask. Save the marked part in white on plain black.")
-    if np.ptp(_some(bands), axis=2).max() > _VIVID:
+    if _is_vivid(bands):
         return _coloured(bands, shaded, name)
     return _marked_side(_white(_brightest(bands)), shaded, name)
 
@@ -70,6 +70,10 @@ def _brightest(bands: np.ndarray) -> np.ndarray:
 
 def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return _brightest(np.maximum(first, second) - np.minimum(first, second))
+
+
+def _is_vivid(bands: np.ndarray) -> bool:
+    return bands.shape[2] > 1 and bool((_brightest(bands) - ~_brightest(~bands)).max() > _VIVID)
 
 
 def _some(pixels: np.ndarray) -> np.ndarray:
@@ -137,7 +141,7 @@ def _tones(bands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _is_drawing(bands: np.ndarray) -> bool:
     """A few flat colours, or greys of which many are the darkest or the lightest."""
-    if np.ptp(bands, axis=-1).max() <= _VIVID:
+    if not _is_vivid(bands):
         grey = bands.max(axis=-1)
         return bool((np.minimum(grey - grey.min(), grey.max() - grey) < _FAINT).mean() >= 0.2)
     counts = np.sort(_tones(bands)[1])
@@ -148,9 +152,9 @@ def _is_backdrop(bands: np.ndarray, visible: np.ndarray) -> bool:
     """Whether what is visible is a whole mask by itself, two tones far apart, so that transparency means nothing."""
     if np.count_nonzero(visible) <= visible.size / 2 or not (shown := _some(bands)[_some(visible)]).size:
         return False
-    apart = _difference(shown[None], np.median(shown, axis=0).astype(np.uint8))[0]
-    paint = shown[apart > 64]
-    if not paint.size or ((apart >= _FAINT) & (apart <= 64)).sum() > len(paint):
+    apart = _difference(bands, np.median(shown, axis=0).astype(np.uint8)) * visible
+    paint = bands[apart > 64]
+    if not paint.size or np.count_nonzero(apart >= _FAINT) > 2 * len(paint):
         return False
     return bool((np.abs(paint - np.median(paint, axis=0)).max(axis=1) < _FAINT).mean() > 0.6)
 

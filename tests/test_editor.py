@@ -1,0 +1,340 @@
+"""The editor in Chromium. The tests share one browser and one server."""
+
+import io
+import re
+import shlex
+import shutil
+import socket
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uvicorn
+from helpers import ROOT, save
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from pacsrnet import AllShadows, Dot, Keep, ShadowDot, ShadowMask, ShadowRemover
+from pacsrnet.demo import app
+
+pytestmark = [pytest.mark.slow, pytest.mark.needs("chromium")]
+
+PHOTO = np.array(Image.open(app.STATIC / "example.jpg").resize((480, 320), Image.LANCZOS))
+VASE, BALL_SHADOW, CONE = (85, 105), (262, 270), (302, 90)
+ALONG_SHADOW = [(245, 268), (290, 272)]
+LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 720}
+TORCH = ThreadPoolExecutor(1)
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def serving(remover):
+    server = uvicorn.Server(uvicorn.Config(app.build_app(remover, ["--no-segmenter"], TORCH), log_level="warning"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def slow_network():
+    """The server's work waits until the block ends."""
+    TORCH.submit((done := threading.Event()).wait)
+    try:
+        yield
+    finally:
+        done.set()
+
+
+class Tab:
+    def __init__(self, page):
+        self.page, self.status = page, page.locator("#status")
+
+    def __getitem__(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def idle(self):
+        expect(self.page.locator("main")).to_have_attribute("aria-busy", "false")
+        return self
+
+    def open(self, photo=PHOTO):
+        self.page.set_input_files("#file", photo if isinstance(photo, Path) else save("my photo.png", photo))
+        return self.idle()
+
+    def box(self, selector="#original"):
+        return self.page.locator(selector).bounding_box()
+
+    def at(self, x, y):
+        box = self.box()
+        scale = box["width"] / self.page.evaluate("original.naturalWidth")
+        return box["x"] + (x + 0.5) * scale, box["y"] + (y + 0.5) * scale
+
+    def use(self, tool, first, *rest):
+        self[tool].click()
+        self.page.mouse.move(*self.at(*first))
+        self.page.mouse.down()
+        for point in rest:
+            self.page.mouse.move(*self.at(*point))
+        self.page.mouse.up()
+        return self
+
+    def flags(self):
+        """The prompts in the command that the page shows."""
+        return shlex.split(self.idle().page.locator("#command").text_content())[3:-3]
+
+    def download(self, what="picture"):
+        if what != "picture":
+            self["Command" if what == "brushes" else "Other downloads"].click()
+        with self.page.expect_download() as download:
+            self.page.click(f"[data-download='{what}']")
+        return download.value
+
+    def pixels(self, what="picture"):
+        return np.array(Image.open(self.download(what).path()))
+
+    def seen(self):
+        return np.array(Image.open(io.BytesIO(self.page.screenshot(clip=self.box()))).convert("RGB")).astype(int)
+
+    def on_screen(self, selector):
+        expect(self.page.locator(selector)).to_be_in_viewport(ratio=0.99)
+
+
+@pytest.fixture(scope="module")
+def address(remover):
+    with serving(remover) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        with playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet) as launched:
+            yield launched
+
+
+@pytest.fixture
+def tabs(browser, address):
+    """Opens tabs, and checks afterwards that no script failed and that nothing came from elsewhere."""
+    contexts, errors, urls = [], [], []
+
+    def new(address=address, beside=None, **device):
+        if beside is None:
+            options = {"viewport": LAPTOP, "reduced_motion": "reduce"} | device
+            contexts.append(browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options))
+        page = (beside.page.context if beside else contexts[-1]).new_page()
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: urls.append(request.url))
+        page.goto(address)
+        return Tab(page).idle()
+
+    yield new
+    for context in contexts:
+        context.close()
+    assert not errors and all(url.startswith(("http://127.0.0.1:", "blob:", "data:")) for url in urls)
+
+
+def test_every_tool_mixes_with_undo_and_redo_and_downloads_what_python_and_the_command_give(tabs, remover, cli):
+    tab = tabs().open()
+    tab.use("Subject", VASE)["All shadows"].click()
+    tab.use("Keep", *ALONG_SHADOW).use("Shadow", BALL_SHADOW).use("Brush", *ALONG_SHADOW)
+    tab.use("Subject", CONE, (CONE[0], CONE[1] + 20))
+    everything = tab.flags()
+    assert everything == [
+        *("--dot", "{},{}".format(*VASE), "--all", "--keep", "my photo-brush-1.png"),
+        *("--shadow-dot", "{},{}".format(*BALL_SHADOW), "--shadow-mask", "my photo-brush-2.png"),
+        *("--line", "{},{},{},{}".format(*CONE, CONE[0], CONE[1] + 20)),
+    ]
+    for length in (9, 7, 5, 3, 2, 0):
+        tab["Undo"].click()
+        assert tab.flags() == everything[:length]
+    expect(tab.page.locator("#patch")).to_be_hidden()
+    for _ in range(5):
+        tab["Redo"].click()
+    tab.page.fill("#strength", "0.8")
+
+    zipfile.ZipFile(tab.download("brushes").path()).extractall()
+    tab["Copy"].click()
+    command = tab.page.evaluate("navigator.clipboard.readText()")
+    tab["Close"].click()
+    picture = tab.download()
+    cli(*shlex.split(command)[1:]).ok()
+    assert Path(picture.suggested_filename).read_bytes() == picture.path().read_bytes()
+
+    kept, brushed = Keep("my photo-brush-1.png"), ShadowMask("my photo-brush-2.png")
+    assert np.array(Image.open(kept.mask))[ALONG_SHADOW[0][::-1]] == 255
+    expected = remover.predict(PHOTO, [Dot(*VASE), AllShadows(), kept, ShadowDot(*BALL_SHADOW), brushed], 0.8)
+    assert expected.found and np.array_equal(Image.open(picture.path()), expected.image)
+    assert np.array_equal(tab.pixels("mask"), (expected.mask * 255).round())
+
+    tab.use("Keep", VASE)
+    expect(tab["Redo"]).to_be_disabled()
+
+
+def test_the_result_shows_in_place_in_real_pixels_with_strength_and_the_original_on_hold(tabs, remover):
+    tab = tabs().open().use("Shadow", BALL_SHADOW).idle()
+    tab.page.click("#zoom")
+    expect(tab.page.locator("#zoom")).to_have_text("100%")
+    session = remover.open(PHOTO)
+    assert session.predict(ShadowDot(*BALL_SHADOW)).found
+    for strength in (1, 0.5):
+        tab.page.fill("#strength", str(strength))
+        assert np.abs(tab.seen() - session.predict(ShadowDot(*BALL_SHADOW), strength).image).max() <= 2
+    tab.page.hover("#compare")
+    tab.page.mouse.down()
+    assert np.array_equal(tab.seen(), PHOTO)
+    tab.page.mouse.up()
+    expect(tab.page.locator("#patch")).to_be_visible()
+
+
+def test_a_double_click_is_one_step_and_a_download_waits_for_it(tabs, remover):
+    tab = tabs().open()
+    tab["Shadow"].click()
+    with tab.page.expect_download() as download, slow_network():
+        tab.page.mouse.dblclick(*tab.at(*BALL_SHADOW))
+        expect(tab.status).to_have_text("Working…")
+        tab["Download"].click()
+    assert tab.flags() == ["--shadow-dot", "{},{}".format(*BALL_SHADOW)]
+    assert np.array_equal(Image.open(download.value.path()), remover.predict(PHOTO, ShadowDot(*BALL_SHADOW)).image)
+
+
+def test_a_new_photo_starts_afresh_and_takes_no_click_while_it_loads(tabs):
+    tab, uploads = tabs().open().use("Keep", VASE), []
+    tab.page.fill("#strength", "0.5")
+    tab.page.route("**/api/photos?*", lambda route: uploads.append(route))
+    tab.page.set_input_files("#file", save("tall.png", PHOTO[:, :180]))
+    expect(tab.status).to_have_text("Opening tall.png…")
+    tab.page.mouse.click(640, 300)
+    tab.page.mouse.down()
+    uploads[0].continue_(post_data=Path("tall.png").read_bytes())
+    expect(tab.page.locator("#name")).to_contain_text("tall.png")
+    tab.page.mouse.up()
+    expect(tab.idle()["Undo"]).to_be_disabled()
+    expect(tab["Subject"]).to_have_attribute("aria-pressed", "true")
+    expect(tab.page.locator("#strength")).to_have_value("1")
+    assert tab.box()["width"] / tab.box()["height"] == pytest.approx(9 / 16, abs=0.002)
+
+
+def test_errors_name_the_users_file_and_cover_nothing(tabs):
+    tab = tabs()
+    expect(tab.page.locator("#strength")).to_be_disabled()
+    Path("broken.jpg").write_text("<b>not a picture")
+    tab.open().use("Keep", VASE).open(Path("broken.jpg"))
+    expect(tab.status).to_have_text(re.compile("^broken.jpg is not a picture"))
+    tab.on_screen("#status")
+    tab["Undo"].click(trial=True)
+    assert tab.flags()[0] == "--keep"
+
+
+def test_two_tabs_keep_their_own_work_through_a_reload_and_a_full_server(tabs, monkeypatch):
+    first = tabs().open().use("Brush", *ALONG_SHADOW).use("Keep", VASE)
+    first["Undo"].click()
+    first.page.fill("#strength", "0.5")
+    before = first.pixels()
+    second = tabs(beside=first).open(save("other.png", PHOTO[:200])).use("Keep", VASE)
+    first.page.reload()
+    expect(first["Redo"]).to_be_enabled()
+    assert np.array_equal(first.pixels(), before) and not np.array_equal(before, PHOTO)
+
+    monkeypatch.setattr(app, "MOST_PHOTOS", 1)
+    tabs(beside=first).open()
+    assert np.array_equal(second.pixels(), PHOTO[:200])
+    first.page.reload()
+    expect(first.status).to_contain_text("no longer holds my photo.png")
+    assert np.array_equal(first.open().pixels(), before)
+
+
+def test_the_keyboard_alone_points_brushes_undoes_and_zooms(tabs):
+    tab = tabs().open()
+    keyboard, (x, y) = tab.page.keyboard, (240, 160)
+    for key in ("z", "2", "ArrowRight", "Shift+ArrowDown", "Enter", "4"):
+        keyboard.press(key)
+    keyboard.down("Enter")
+    keyboard.press("ArrowLeft")
+    keyboard.up("Enter")
+    assert tab.flags()[:3] == ["--shadow-dot", f"{x + 12},{y + 1}", "--keep"]
+    keyboard.press("Control+z")
+    assert "--keep" not in tab.flags()
+    keyboard.press("Control+Shift+Z")
+    assert "--keep" in tab.flags()
+
+
+@pytest.mark.parametrize("viewport", [LAPTOP, PHONE])
+def test_finding_no_shadow_is_said_on_the_screen(tabs, viewport):
+    tab = tabs(viewport=viewport).open(np.full((160, 90, 3), 180, np.uint8))
+    tab["All shadows"].click()
+    expect(tab.status).to_contain_text("No shadow was found")
+    for selector in ("#status", "#original", "#more", "#open", "#tools", "#strength", "#compare", "#zoom-in"):
+        tab.on_screen(selector)
+
+
+def test_on_a_phone_one_finger_uses_the_tool_and_two_move_the_photo(tabs):
+    tab = tabs(viewport=PHONE, has_touch=True, is_mobile=True).open()
+    screen = tab.page.context.new_cdp_session(tab.page)
+
+    def touch(*moments):
+        for kind, fingers in zip(
+            ["touchStart", *["touchMove"] * (len(moments) - 1), "touchEnd"], [*moments, []], strict=True
+        ):
+            points = [{"x": x, "y": y, "id": index} for index, (x, y) in enumerate(fingers)]
+            screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    tab["Shadow"].tap()
+    tab.page.touchscreen.tap(*tab.at(*BALL_SHADOW))
+    tab.on_screen("#patch")
+    flag, point = tab.flags()
+    assert flag == "--shadow-dot" and np.abs(np.array(point.split(","), int) - BALL_SHADOW).max() <= 1
+    tab["Keep"].tap()
+    touch(*([tab.at(*point)] for point in ALONG_SHADOW))
+    steps, width = tab.flags(), tab.box()["width"]
+    assert steps[2] == "--keep"
+    touch([(170, 300), (220, 300)], [(150, 300), (240, 300)], [(120, 300), (270, 300)])
+    expect(tab.page.locator("#zoom")).to_have_text(f"{3 * width / 480:.0%}")
+    assert tab.flags() == steps and tab.page.evaluate("[scrollY, visualViewport.scale]") == [0, 1]
+
+
+def test_a_twelve_megapixel_heic_is_edited_at_full_size(tabs, remover):
+    path = ROOT / "tests/files/12-megapixels.heic"
+    tab = tabs().open(path)
+    tab.page.click("#zoom")
+    left = tab.box()["x"]
+    tab.use("Move", (2016, 1512), (2116, 1512))
+    assert (tab.box()["width"], tab.box()["x"]) == (4032, pytest.approx(left + 100))
+    tab.use("Brush", (1900, 1500), (2100, 1550))
+    zipfile.ZipFile(tab.download("brushes").path()).extractall()
+    tab["Close"].click()
+    remover.predict(path, ShadowMask("12-megapixels-brush-1.png")).save("python.jpg")
+    picture = tab.download()
+    assert picture.suggested_filename == "12-megapixels-no-shadow.jpg"
+    assert picture.path().read_bytes() == Path("python.jpg").read_bytes()
+
+
+def test_the_example_is_read_at_once_and_a_click_outlines_its_subject(tabs, monkeypatch):
+    remover, embedded = ShadowRemover.from_pretrained(), []
+    embed = remover.segmenter.embed
+    monkeypatch.setattr(remover.segmenter, "embed", lambda pixels: embedded.append(embed(pixels)) or embedded[0])
+    monkeypatch.setattr(type(remover.segmenter), "downloaded", False)
+    x, y = (round(value * 1500 / 480) for value in VASE)
+    with serving(remover) as address:
+        tab = tabs(address)
+        with slow_network():
+            tab.page.click("#example")
+            expect(tab.status).to_contain_text("Downloading the segmenter")
+        monkeypatch.undo()
+        assert tab.idle() and len(embedded) == 1
+        point = tab.use("Subject", (x, y)).flags()[1].split(",")
+        both, outline = (
+            tab.pixels("both"),
+            tab.page.evaluate("(({x, y, width, height}) => [x, y, width, height])(outline.getBBox())"),
+        )
+    monkeypatch.setattr(remover.segmenter, "embed", lambda pixels: embedded[0])
+    expected = remover.predict(app.STATIC / "example.jpg", Dot(*map(int, point)))
+    rows, columns = np.nonzero(expected.subject)
+    assert outline == pytest.approx([columns.min(), rows.min(), np.ptp(columns), np.ptp(rows)], abs=3)
+    assert expected.found and np.array_equal(both > 0, expected.subject | (expected.mask > 0))
