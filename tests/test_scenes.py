@@ -3,15 +3,27 @@ import numpy as np
 import pytest
 import torch
 from helpers import box, ground, shaded
+from torch.utils.data import default_collate
 
-from pacsrnet.config.load import load_config
 from pacsrnet.data.augment import Augmentation
+from pacsrnet.data.config import DataConfig, ScenesConfig
 from pacsrnet.data.folder import open_folder
+from pacsrnet.data.loaded import packed
 from pacsrnet.data.order import shuffled_index
 from pacsrnet.data.sample import Sample
+from pacsrnet.data.scenes import source
+from pacsrnet.data.scenes.camera import Camera
 from pacsrnet.data.scenes.source import SceneSplit, scene_sample
 from pacsrnet.data.shadow_parts import derive_mask, one_shadow
-from pacsrnet.training.datamodule import ShadowData
+from pacsrnet.data.training_data import TrainingData
+from pacsrnet.prompts.encode import encode
+from pacsrnet.prompts.kinds import TRAINABLE_KINDS, Dot, ShadowDot, SubjectMask
+
+FIRST_RELEASE = {
+    "plain": ("7e73f65a960f7a78", 408242305, 0.528594, 0.54317, 0.112888, 0.033312, 0.033556),
+    "varied": ("bfe38a8944d962b8", 1277743862, 0.522666, 0.534228, 0.111195, 0.032796, 0.034397),
+}
+"""From pacsrnet at 7c8a1dc: the fingerprint, the last example's seed, and means of the batch's fields."""
 
 
 @pytest.fixture(scope="module")
@@ -44,21 +56,60 @@ def test_the_target_lacks_the_chosen_shadow_and_keeps_the_others(world):
         assert np.array_equal(scene_sample(scene, range(len(scene.blocked))).target, scene.lit)
 
 
-def test_splits_share_no_scene():
-    pictures = {
-        SceneSplit(split, 5, 48)[i].image.tobytes() for split in ("train", "val", "test", "export") for i in range(5)
-    }
-    assert len(pictures) == 20
+@pytest.mark.parametrize("world", ["plain", "varied", "photographic"])
+def test_training_never_sees_a_held_out_scene(world, monkeypatch):
+    """Under seed 0, which the held-out scenes have too. A scene is told by its camera."""
+    rendered, place_camera = [], Camera.random
+
+    def spy(rng, world):
+        camera = place_camera(rng, world)
+        rendered.append(camera.matrix.tobytes())
+        return camera
+
+    def scenes_behind(samples, count):
+        rendered.clear()
+        for index in range(count):
+            samples[index]
+        return set(rendered)
+
+    monkeypatch.setattr(Camera, "random", spy)
+    monkeypatch.setattr(source, "_BLOCK", 8)  # So that the first positions are the first scenes, in any order.
+    data = TrainingData(DataConfig(size=48, scenes=ScenesConfig(world=world, repeats=1, held_out=8)), seed=0)
+    splits = data.stream, data.validation[0], data.test.samples, SceneSplit("export", 8, 48, world=world)
+    seen = [scenes_behind(split, 8) for split in splits]
+    assert min(map(len, seen)) >= 8 and len(set().union(*seen)) == sum(map(len, seen))
 
 
 def test_an_example_is_a_function_of_seed_and_position():
-    streams = [
-        ShadowData(load_config("full", "smoke", overrides=[f"seed={s}", "data.camera_rate=0.5"])).stream
-        for s in (1, 1, 2)
-    ]
+    streams = [TrainingData(DataConfig(size=48, camera_rate=0.5), seed).stream for seed in (1, 1, 2)]
     forwards, backwards = [streams[0][p] for p in range(12)], [streams[1][p] for p in reversed(range(12))]
     torch.testing.assert_close(forwards, backwards[::-1], atol=0, rtol=0)
-    assert not torch.equal(streams[2][0].image, forwards[0].image)
+    assert not torch.equal(streams[2][0].layers, forwards[0].layers)
+
+
+@pytest.mark.parametrize("world", FIRST_RELEASE)
+def test_older_configurations_keep_their_samples(world):
+    """A run of the first release resumes only if these stay as they were."""
+    rates = {"true_mask_rate": 0.5, "mask_error_rate": 0.5, "removal_rate": 0.5, "camera_rate": 0.5}
+    prompts = dict.fromkeys(TRAINABLE_KINDS, 1.0)
+    data = TrainingData(DataConfig(size=48, zoom=20, prompts=prompts, scenes=ScenesConfig(world=world), **rates), 0)
+    batch, (fingerprint, last_seed, *means) = data.probe(16), FIRST_RELEASE[world]
+    assert data.fingerprint == fingerprint and batch.seed[-1] == last_seed
+    fields = batch.image, batch.target, batch.prompt.abs(), batch.shadow, batch.given_mask
+    assert [field.double().mean().item() for field in fields] == pytest.approx(means, rel=1e-3)
+
+
+def test_a_batch_survives_its_packing():
+    shadow, others, subject, lit = box(2, 20, 12, 26), box(20, 20, 30, 26), box(2, 4, 6, 20), ground(0)
+    prompts, rng = [SubjectMask(subject), Dot(25, 9), ShadowDot(5, 22)], np.random.default_rng(0)
+    flags = {"knows_subjects": True, "use_true_mask": False, "relit": True}
+    example = packed(Sample("", lit, lit, shadow, (subject,), others), lit, prompts, shadow * 0.4, rng, **flags)
+    loaded = default_collate([example])
+    batch = loaded.unpacked(loaded.planes(), loaded.planes())
+    assert np.array_equal(batch.prompt[0], encode(prompts, 32, 40))
+    masks = torch.cat([batch.shadow, batch.all_shadows, batch.subjects], dim=1)
+    assert masks.dtype == torch.bool and np.array_equal(masks[0], [shadow, shadow | others, subject])
+    assert np.allclose(batch.given_mask[0, 0], shadow * 0.4) and np.allclose(batch.image[0].permute(1, 2, 0), lit / 255)
 
 
 def test_each_epoch_shows_every_sample_once_in_a_new_order():

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 
 class Batch(NamedTuple):
-    """B examples of one size. A single example has the same fields without the leading axis."""
+    """B examples of one size."""
 
     image: Tensor
-    """B x 3 x H x W, float32 in [0, 1]. A loader may hold it, and `target`, as uint8."""
+    """B x 3 x H x W, float32 in [0, 1]."""
     target: Tensor
     prompt: Tensor
     """B x 8 x H x W float32, as `prompts.encode` draws it."""
@@ -25,18 +24,10 @@ class Batch(NamedTuple):
     knows_subjects: Tensor
     """B booleans: whether the prompt points at subjects."""
     given_mask: Tensor
-    """B x 1 x H x W, float32 in [0, 1]: the prompted shadow as a user would mark it. A loader may hold booleans."""
+    """B x 1 x H x W, float32 in [0, 1]: the prompted shadow as a user would mark it."""
     use_true_mask: Tensor
     """B booleans: whether the removal module gets `given_mask` in place of the predicted mask."""
     relit: Tensor
     """B booleans: whether the removal module learns from the example."""
     seed: Tensor
     """B integers, which choose the examples' shuffles in the removal module."""
-
-    @property
-    def masks(self) -> Tensor:
-        return torch.cat([self.shadow, self.all_shadows, self.subjects], dim=-3)
-
-    @property
-    def known(self) -> Tensor:
-        return torch.stack([torch.ones_like(self.relit), self.knows_all_shadows, self.knows_subjects], dim=-1)

@@ -1,12 +1,15 @@
 """What a run trains on. Runs record it, so a new field needs a default that keeps old runs the same."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 
-from pacsrnet.errors import check_range, unknown
+from pacsrnet.data.scenes.world import PHOTOGRAPHIC, WORLDS
+from pacsrnet.errors import InputError, check_range, unknown
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
-PATHS = ("data.path", "data.scenes.textures")
+PATHS = ("data.path", "data.scenes.textures", "data.scenes.cutouts", "data.scenes.backdrops")
 """The keys that name files. A run counts their content, not their place."""
+_PHOTOGRAPHIC_ONLY = {"brush_rate": 0, "background_rate": 0, "scenes.cutouts": "null", "scenes.backdrops": "null"}
 
 
 @dataclass
@@ -15,6 +18,8 @@ class ScenesConfig:
     world: str = "plain"
     repeats: int = 4
     textures: str | None = None
+    cutouts: str | None = None
+    backdrops: str | None = None
     held_out: int = 200
 
 
@@ -29,19 +34,24 @@ class DataConfig:
     shadow_free_rate: float = 0.0
     removal_rate: float = 1.0
     mask_error_rate: float = 0.0
+    brush_rate: float = 0.0
+    background_rate: float = 0.0
     camera_rate: float = 0.0
     validation_samples: int | None = None
     scenes: ScenesConfig = field(default_factory=ScenesConfig)
 
     def check(self) -> None:
-        if self.scenes.world not in ("plain", "varied"):
-            raise unknown("value for data.scenes.world:", self.scenes.world, ("plain", "varied"))
+        if self.scenes.world not in WORLDS:
+            raise unknown("value for data.scenes.world:", self.scenes.world, WORLDS)
         for kind in self.prompts.keys() - set(TRAINABLE_KINDS):
             raise unknown("prompt kind in data.prompts:", kind, TRAINABLE_KINDS)
         for kind, frequency in self.prompts.items():
             check_range(f"data.prompts.{kind}", frequency)
-        for name in ("true_mask_rate", "shadow_free_rate", "mask_error_rate", "camera_rate", "removal_rate"):
+        for name in (name for name in vars(self) if name.endswith("_rate")):
             check_range(f"data.{name}", getattr(self, name), 0, 1)
+        for key, unset in _PHOTOGRAPHIC_ONLY.items():
+            if attrgetter(key)(self) and self.scenes.world != PHOTOGRAPHIC.name:
+                raise InputError(f"data.{key} needs data.scenes.world=photographic. Set that, or data.{key}={unset}.")
         for name in ("size", "working_size"):
             check_range(f"data.{name}", getattr(self, name), 32, 2048)
         for name in ("repeats", "held_out"):

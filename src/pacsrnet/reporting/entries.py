@@ -93,7 +93,7 @@ def find_samples(entries: Sequence[Entry], folders: Sequence[Path]) -> HeldOut:
     """The test set that the entries were scored on, from where they found it or from one of `folders`."""
     first = entries[0].summary
     if scenes := first["source"].get("scenes"):
-        found = SceneSplit(**scenes | {"photos": [Path(path) for path in scenes["photos"]]}).held_out()
+        found = SceneSplit.from_source(scenes).held_out()
         if found.fingerprint == first["fingerprint"]:
             return found
     recorded = (Path(path) for entry in entries if (path := entry.summary["source"].get("path")))

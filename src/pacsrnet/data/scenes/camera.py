@@ -7,7 +7,7 @@ import numpy as np
 
 from pacsrnet.data.scenes.world import World
 
-_SUBPIXEL_BITS = 4
+SUBPIXEL_BITS = 4
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,14 @@ class Camera:
     def depth(self, points: np.ndarray) -> np.ndarray:
         return (points - self.position) @ self.matrix[2]
 
+    def subpixels(self, points: np.ndarray, size: int) -> np.ndarray:
+        """World points in a size x size picture, as the fixed-point numbers that OpenCV draws with."""
+        pixels = (np.clip(self.project(points), -12, 12) * size - 0.5) * 2**SUBPIXEL_BITS
+        return np.rint(pixels).astype(np.int32)
+
     def outlines(self, parts: np.ndarray, size: int) -> list[np.ndarray]:
         """Each convex part's outline in a size x size picture, ready for `fill`."""
-        pixels = (np.clip(self.project(parts), -12, 12) * size - 0.5) * 2**_SUBPIXEL_BITS
-        return [cv2.convexHull(points) for points in np.rint(pixels).astype(np.int32)]
+        return [cv2.convexHull(points) for points in self.subpixels(parts, size)]
 
     def plane(self, texture: np.ndarray, frame: np.ndarray, size: int) -> np.ndarray:
         """A plane under a mirrored texture. `frame` has three rows: the texture's two sides and its corner."""
@@ -53,4 +57,4 @@ class Camera:
 
 
 def fill(canvas: np.ndarray, outline: np.ndarray, colour: list[float]) -> None:
-    cv2.fillConvexPoly(canvas, outline, colour, shift=_SUBPIXEL_BITS)
+    cv2.fillConvexPoly(canvas, outline, colour, shift=SUBPIXEL_BITS)

@@ -1,24 +1,42 @@
 """Scenes as samples. A scene is a function of (seed, split, index), and the splits share none."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
+from pacsrnet.data.digests import digest, file_digest
 from pacsrnet.data.order import shuffled_index
 from pacsrnet.data.sample import HeldOut, Sample
-from pacsrnet.data.scan import digest, file_digest
+from pacsrnet.data.scenes.assets import Assets
 from pacsrnet.data.scenes.render import Scene, render
-from pacsrnet.data.scenes.world import WORLDS
+from pacsrnet.data.scenes.world import PHOTOGRAPHIC, WORLDS
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 VERSION = 1
 """Part of the scenes' fingerprint. Raise it with any change to what they show."""
 NAME = "built-in scenes (rendered)"
 SPLITS = ("train", "val", "test", "export")
+_FILES = ("photos", "grounds", "cutouts", "backdrops")
 _BLOCK = 256
 """Training goes over this many scenes several times, with other subjects and prompts, before it renders more."""
+
+
+class Staged(Protocol):
+    """A scene of any world, under one light and camera."""
+
+    @property
+    def bodies(self) -> np.ndarray:
+        """N x H x W booleans: what is seen of each subject."""
+
+    def sample(self, chosen: Sequence[int]) -> Sample: ...
+
+
+def scene_key(seed: int, split: str, index: int) -> tuple[int, int, int]:
+    """What seeds a scene."""
+    return seed, SPLITS.index(split), index
 
 
 def promptable(scene: Scene) -> list[int]:
@@ -40,15 +58,9 @@ def make_scene(
             return scene, subjects
 
 
-def scene_sample(scene: Scene, chosen: Sequence[int], name: str = "", photo: str = "") -> Sample:
+def scene_sample(scene: Staged, chosen: Sequence[int], name: str = "", photo: str = "") -> Sample:
     """The target lacks the shadows of `chosen`. Where another shadow overlaps them, that one stays."""
-    everyone = range(len(scene.blocked))
-    before, after = scene.shade(everyone), scene.shade([n for n in everyone if n not in chosen])
-    others = scene.mask(after)
-    subjects = tuple(scene.bodies[n] for n in chosen if n < len(scene.bodies))
-    return Sample(
-        name, scene.picture(before), scene.picture(after), scene.mask(before) & ~others, subjects, others, photo
-    )
+    return replace(scene.sample(chosen), name=name, photo=photo)
 
 
 @dataclass(frozen=True)
@@ -61,14 +73,29 @@ class SceneSplit:
     photos: Sequence[Path] = ()
     seed: int = 0
     world: str = "plain"
+    grounds: Sequence[Path] = ()
+    cutouts: Sequence[Path] = ()
+    backdrops: Sequence[Path] = ()
+    """With `photos` as the textures, these three are the photographic world's `Assets`."""
+
+    @classmethod
+    def from_source(cls, source: Mapping[str, Any]) -> "SceneSplit":
+        """The split that `held_out` recorded as `source["scenes"]`."""
+        return cls(**{**source, **{key: [Path(name) for name in source.get(key, ())] for key in _FILES}})
 
     def __len__(self) -> int:
         return self.count
 
-    def scene(self, index: int) -> tuple[Scene, list[int]]:
-        return make_scene((self.seed, SPLITS.index(self.split), index), self.size, self.photos, self.world)
+    def scene(self, index: int) -> tuple[Staged, list[int]]:
+        """A scene, and its promptable subjects."""
+        key = scene_key(self.seed, self.split, index)
+        if self.world != PHOTOGRAPHIC.name:
+            return make_scene(key, self.size, self.photos, self.world)
+        from pacsrnet.data.scenes.photographic.held_out import photograph  # The other worlds need no torch.
 
-    def scene_and_sample(self, index: int) -> tuple[Scene, Sample]:
+        return photograph(key, self.size, Assets(self.photos, self.grounds, self.cutouts, self.backdrops))
+
+    def scene_and_sample(self, index: int) -> tuple[Staged, Sample]:
         scene, subjects = self.scene(index)
         chosen = subjects[index % len(subjects)]
         return scene, scene_sample(scene, [chosen], f"{index:05d}_{chosen}", f"{index:05d}")
@@ -77,10 +104,13 @@ class SceneSplit:
         return self.scene_and_sample(range(self.count)[index])[1]
 
     def held_out(self) -> HeldOut:
-        identity = (VERSION, self.split, self.count, self.size, self.seed, [file_digest(p) for p in self.photos])
-        look = () if self.world == "plain" else (self.world,)
-        source = {"scenes": asdict(self) | {"photos": [str(path) for path in self.photos]}}
-        return HeldOut(NAME, self.split, digest((*identity, *look)), self, source)
+        files = {key: getattr(self, key) for key in _FILES if key == "photos" or self.world == PHOTOGRAPHIC.name}
+        textures, *others = ([file_digest(path) for path in paths] for paths in files.values())
+        world = () if self.world == "plain" else (self.world,)
+        identity = (VERSION, self.split, self.count, self.size, self.seed, textures, *world, *others)
+        source = {key: value for key, value in vars(self).items() if key not in _FILES}
+        source |= {key: [str(path) for path in paths] for key, paths in files.items()}
+        return HeldOut(NAME, self.split, digest(identity), self, {"scenes": source})
 
 
 class SceneSource:
@@ -97,7 +127,7 @@ class SceneSource:
         if key not in self._recent:
             if len(self._recent) >= _BLOCK:
                 del self._recent[next(iter(self._recent))]
-            self._recent[key] = make_scene((seed, SPLITS.index("train"), key[1]), self.size, self.photos, self.world)
+            self._recent[key] = make_scene(scene_key(seed, "train", key[1]), self.size, self.photos, self.world)
         scene, subjects = self._recent[key]
         if kind == "all_shadows":
             everything = scene_sample(scene, range(len(scene.blocked)))

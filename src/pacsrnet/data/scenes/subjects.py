@@ -44,6 +44,12 @@ def cuboid(centre: ArrayLike, half_sides: ArrayLike) -> np.ndarray:
     return _CUBE * np.asarray(half_sides) + np.asarray(centre)
 
 
+def turned(angle: float) -> np.ndarray:
+    """The matrix that turns points about the upright axis."""
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]])
+
+
 def paint(rng: np.random.Generator) -> tuple[float, float, float]:
     """A colour in [0, 1]. Many are as dark and grey as a shadow, so that darkness alone gives nothing away."""
     hue, saturation, value, dark = rng.random(4)
@@ -230,8 +236,6 @@ def random_subject(rng: np.random.Generator, odd: bool = False) -> tuple[np.ndar
     """A subject standing at the origin, turned at random: its parts (P x POINTS x 3) and their colours (P x 3)."""
     kinds, jump_rate = (_MORE_KINDS, 0.08) if odd else (_KINDS, 0.04)
     body = kinds[rng.integers(len(kinds))](rng)
-    turn = rng.uniform(0, 2 * np.pi)
-    cos, sin = np.cos(turn), np.sin(turn)
-    parts = np.stack(body.parts) @ np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]]) * rng.uniform(0.8, 1.15)
+    parts = np.stack(body.parts) @ turned(rng.uniform(0, 2 * np.pi)) * rng.uniform(0.8, 1.15)
     parts[..., 1] -= parts[..., 1].min() - (rng.uniform(0.03, 0.25) if rng.random() < jump_rate else 0)
     return parts, np.array(body.colours)

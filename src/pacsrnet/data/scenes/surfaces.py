@@ -36,7 +36,7 @@ def _earth(rng: np.random.Generator) -> tuple[float, float, float]:
     return colorsys.hsv_to_rgb(hue, 0.6 * rng.random() ** 1.8, rng.uniform(0.35, 0.95))
 
 
-def _plain(rng: np.random.Generator) -> np.ndarray:
+def plain(rng: np.random.Generator) -> np.ndarray:
     grain = 1 + noise(rng) * (0.16 * rng.random() ** 1.5)
     texture = cv2.merge([cv2.convertScaleAbs(grain, alpha=255 * value) for value in _earth(rng)])
     if rng.random() < 0.35:  # Slabs, bricks or planks.
@@ -48,14 +48,14 @@ def _plain(rng: np.random.Generator) -> np.ndarray:
 
 
 @lru_cache(maxsize=1536)
-def _photo(path: Path) -> np.ndarray:
-    return cv2.resize(read_picture(path), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+def square_photo(path: Path, side: int = SIDE) -> np.ndarray:
+    return cv2.resize(read_picture(path), (side, side), interpolation=cv2.INTER_AREA)
 
 
 def _material(rng: np.random.Generator, photos: Sequence[Path]) -> np.ndarray:
     if not photos or rng.random() < 0.2:
-        return _plain(rng)
-    photo = _photo(photos[int(rng.integers(len(photos)))])
+        return plain(rng)
+    photo = square_photo(photos[int(rng.integers(len(photos)))])
     mean = np.array(cv2.mean(photo)[:3]) + 1
     colour = 255 * np.array(_earth(rng)) if rng.random() < 0.4 else mean * rng.uniform(100, 200) / mean.max()
     contrast = rng.uniform(0.3, 1.1)

@@ -25,5 +25,7 @@ class World:
 PLAIN = World("plain", (8, 62), (0.27, 0.52), (22, 65), 0.25, 0.2, 2.5, unruly=False)
 """Learnt in minutes."""
 VARIED = World("varied", (4, 64), (0.24, 0.44), (17, 72), 0.3, 0.4, 1.6, unruly=True)
-"""For weights that are to work on photos."""
-WORLDS = {world.name: world for world in (PLAIN, VARIED)}
+"""More kinds of subject, ground and shadow."""
+PHOTOGRAPHIC = World("photographic", (3, 64), (0.2, 0.37), (16, 78), 0.33, 0.4, 1.6, unruly=True)
+"""For weights that are to work on photos. `scenes.photographic` renders it."""
+WORLDS = {world.name: world for world in (PLAIN, VARIED, PHOTOGRAPHIC)}

@@ -1,0 +1,144 @@
+"""What stands where, and which light each thing hides. This is the slow part, which many examples share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from pacsrnet.data.scenes.assets import Assets
+from pacsrnet.data.scenes.camera import Camera
+from pacsrnet.data.scenes.drawing import draw_background, draw_subjects, halved
+from pacsrnet.data.scenes.layout import outsider, place_subjects, sun_and_wall
+from pacsrnet.data.scenes.photographic.cutouts import Standee
+from pacsrnet.data.scenes.photographic.draws import one_of
+from pacsrnet.data.scenes.photographic.shadows import Caster, Lamps, Stage
+from pacsrnet.data.scenes.subjects import cuboid, turned
+from pacsrnet.data.scenes.surfaces import noise, patterned
+from pacsrnet.data.scenes.world import PHOTOGRAPHIC
+
+_LEAST_SUBJECT, _LEAST_SHADOW = 0.0025, 0.0011
+"""The shares of the picture from which a subject can be pointed at, and from which a shadow counts."""
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Square uint8 layers."""
+
+    background: np.ndarray
+    """Four channels: the colour of the ground and the wall, and where the wall is."""
+    foreground: np.ndarray
+    """Four channels: the subjects on black, and how much of each pixel they cover."""
+    bodies: Sequence[np.ndarray]
+    """How much of each pixel each subject covers."""
+    hidden_sun: Sequence[np.ndarray]
+    """For each subject, and then for each thing outside the picture."""
+    hidden_sky: Sequence[np.ndarray]
+    """For each subject."""
+    softness: float
+    """See `Lamps.softness`."""
+    crisp: bool
+    """Whether the shadows' edges are about as sharp as the pixels allow."""
+
+    @cached_property
+    def shadows(self) -> list[np.ndarray]:
+        """Each caster's shadow on open ground, as booleans."""
+        level, open_ground = 50 if self.softness else 112, self.foreground[..., 3] < 128
+        return [(layer >= level) & open_ground for layer in self.hidden_sun]
+
+    @cached_property
+    def visible(self) -> list[int]:
+        """The subjects that can be pointed at."""
+        return [n for n, body in enumerate(self.bodies) if np.count_nonzero(body >= 128) > _LEAST_SUBJECT * body.size]
+
+    @cached_property
+    def casting(self) -> list[int]:
+        """Those of them whose shadow is not all hidden or shared."""
+        alone = np.sum(self.shadows, axis=0, dtype=np.uint8) == 1
+        return [n for n in self.visible if np.count_nonzero(self.shadows[n] & alone) >= _LEAST_SHADOW * alone.size]
+
+    def shade(self, without: Sequence[int] = ()) -> tuple[np.ndarray, np.ndarray]:
+        """The hidden sun and the hidden sky, if these casters let all light through."""
+        sun, sky = (
+            self._together(layer for n, layer in enumerate(layers) if n not in without)
+            for layers in (self.hidden_sun, self.hidden_sky)
+        )
+        return sun, sky
+
+    def _together(self, hidden: Iterable[np.ndarray]) -> np.ndarray:
+        light = np.full_like(self.bodies[0], 255)
+        for layer in hidden:
+            light = cv2.multiply(light, ~layer, scale=1 / 255)
+        return ~light
+
+
+def render(rng: np.random.Generator, side: int, assets: Assets) -> Geometry:
+    """One to five subjects, any of which may be hidden or lack a shadow of its own."""
+    camera = Camera.random(rng, PHOTOGRAPHIC)
+    sun, normal, distance = sun_and_wall(rng, PHOTOGRAPHIC)
+    surface, on_wall = draw_background(rng, PHOTOGRAPHIC, camera, normal, distance, assets.textures, side * 3 // 2)
+    placed = place_subjects(rng, PHOTOGRAPHIC, camera, sun, normal, distance)[: 1 if rng.random() < 0.12 else None]
+    casters, colours, labels = _subjects(rng, camera, sun, placed, assets, 2 * side)
+    stage, lamps = Stage(camera, normal, distance, on_wall, side), Lamps.random(rng, sun, side)
+    hidden_sun = [lamps.hidden_sun(stage, caster) for caster in [*casters, *_unseen_casters(rng, sun)]]
+    if rng.random() < 0.08:
+        hidden_sun.append(_dapple(rng, side))
+    return Geometry(
+        background=cv2.merge([cv2.resize(surface, (side, side), interpolation=cv2.INTER_AREA), stage.on_wall()]),
+        foreground=cv2.merge([halved(colours), halved((labels > 0).view(np.uint8) * 255)]),
+        bodies=[halved((labels == n + 1).view(np.uint8) * 255) for n in range(len(casters))],
+        hidden_sun=hidden_sun,
+        hidden_sky=[lamps.hidden_sky(stage, caster) for caster in casters],
+        softness=lamps.softness,
+        crisp=not lamps.softness and lamps.penumbra < 0.004,
+    )
+
+
+def _subjects(
+    rng: np.random.Generator,
+    camera: Camera,
+    sun: np.ndarray,
+    placed: list[tuple[np.ndarray, np.ndarray]],
+    assets: Assets,
+    size: int,
+) -> tuple[list[Caster], np.ndarray, np.ndarray]:
+    """The subjects, with cut-outs in the place of some; their colours on black; and a map of their numbers from 1."""
+    pitch = np.arctan2(camera.position[1] - 0.45, -camera.position[2])
+    usable = bool(assets.cutouts) and pitch < 0.7  # From further above, a flat picture gives itself away.
+    swapped = rng.random(len(placed)) < usable * rng.choice([0, 0.5, 1], p=[0.3, 0.35, 0.35])
+    drawn = [subject for subject, swap in zip(placed, swapped, strict=True) if not swap]
+    casters = [Caster(parts) for parts, _ in drawn]
+    colours: np.ndarray = np.zeros((size, size, 3), np.uint8)
+    labels: np.ndarray = np.zeros((size, size), np.uint8)
+    if drawn:
+        colours, labels = draw_subjects(rng, camera, sun, drawn, size)
+        printed = patterned(rng, halved(colours), halved((labels > 0).astype(np.float32)))
+        colours = cv2.copyTo(cv2.resize(printed, (size, size), interpolation=cv2.INTER_NEAREST), labels)
+
+    for index in np.flatnonzero(swapped):
+        path = one_of(rng, assets.cutouts)
+        standee = Standee.random(rng, path, Caster(placed[index][0]).foot, sun)
+        pixels, behind = standee.drawn(camera, pitch, size), np.ones(256, np.uint8)
+        behind[1 : len(casters) + 1] = [camera.depth(other.foot) > camera.depth(standee.foot) for other in casters]
+        seen = cv2.LUT(labels, behind) * (cv2.extractChannel(pixels, 3) >= 128)
+        exposed = cv2.convertScaleAbs(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB), alpha=rng.uniform(0.6, 1.2))
+        casters.append(Caster(standee.slices, convex=False))
+        cv2.copyTo(exposed, seen, colours)
+        cv2.copyTo(np.full_like(labels, len(casters)), seen, labels)
+    return casters, colours, labels
+
+
+def _unseen_casters(rng: np.random.Generator, sun: np.ndarray) -> list[Caster]:
+    """Now and then a roof or a tree, and the wide shade of a building, which subjects' shadows run into."""
+    casters = [Caster(outsider(rng, sun))] if rng.random() < 0.25 else []
+    if rng.random() < 0.18:
+        slab = cuboid((rng.uniform(1.9, 3), 0.02, 0), (1.5, 0.01, 2.2))
+        casters.append(Caster((slab @ turned(rng.uniform(0, 2 * np.pi)))[None]))
+    return casters
+
+
+def _dapple(rng: np.random.Generator, side: int) -> np.ndarray:
+    """The shade of leaves."""
+    field = cv2.resize(noise(rng)[: rng.integers(120, 256)], (side, side))
+    return ((field - rng.uniform(0.4, 1.3)) * (255 * rng.uniform(2, 6))).clip(0, 255).astype(np.uint8)

@@ -1,0 +1,109 @@
+"""From linear light to a photo as people have it: through a lens, a sensor, tone curves, sharpening and JPEG.
+
+A halo or a curve is the same in a photo and its target, so the network learns to take a shadow's halo away too.
+"""
+
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from kornia.color import rgb_to_grayscale
+from kornia.enhance import jpeg_codec_differentiable
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from pacsrnet.data.scenes.photographic.draws import log_uniform, sometimes
+from pacsrnet.data.scenes.photographic.effects import blurred, white_noise
+from pacsrnet.data.scenes.photographic.lighting import GAMMA
+
+T = TypeVar("T")
+_SHARP = 0.1
+"""The sigma of a blur that does nothing."""
+
+
+class Imaging(NamedTuple, Generic[T]):
+    """An example's numbers or RGB triples, in the order in which they act. Sizes are sigmas in pixels."""
+
+    defocus: T
+    gain: T
+    """Exposure and white balance."""
+    flare: T
+    grain: T
+    saturation: T
+    knee: T
+    """How far highlights are compressed."""
+    gamma: T
+    contrast: T
+    """The strength of an S curve."""
+    black: T
+    toning: T
+    """Tints the darks one way and the lights the other."""
+    sharpening: T
+    sharpening_size: T
+    clarity: T
+    """Local contrast, which is a wider sharpening."""
+    clarity_size: T
+    colour_smear: T
+    """The size of a denoiser's blur of colour."""
+    jpeg_step: T
+    """The finest of JPEG's quantisation steps, or 0 for no compression. 1 is about quality 95, and 6 about 70."""
+
+
+UNCHANGED: Imaging[ArrayLike] = Imaging(_SHARP, 1, 0, 0, 1, 0, 1, 0, 0, 0, 0, 1, 0, 1, _SHARP, 0)
+"""Gives back the photo that the linear light was taken from."""
+
+
+def random_imaging(rng: np.random.Generator) -> Imaging[ArrayLike]:
+    compressed = rng.random() < 0.4
+    return Imaging(
+        defocus=sometimes(rng, 0.35, 0.35, 1) or _SHARP,
+        gain=log_uniform(rng, 0.65, 1.5) * np.exp(rng.normal(0, 0.06, 3)),
+        flare=sometimes(rng, 0.3, 0, 0.012),
+        grain=log_uniform(rng, 0.001, 0.025) * (rng.random() < 0.6),
+        saturation=log_uniform(rng, 0.8, 1.4) * (rng.random() < 0.98),
+        knee=sometimes(rng, 0.6, 0, 1.5),
+        gamma=rng.uniform(0.85, 1.2),
+        contrast=sometimes(rng, 0.7, -0.15, 0.75),
+        black=sometimes(rng, 0.5, -0.07, 0.08) + rng.normal(0, 0.02, 3) * (rng.random() < 0.35),
+        toning=rng.normal(0, 0.12, 3) * (rng.random() < 0.3),
+        sharpening=sometimes(rng, 0.5, 0.1, 1.1),
+        sharpening_size=rng.uniform(0.5, 1.3),
+        clarity=sometimes(rng, 0.2, 0.03, 0.22),
+        clarity_size=rng.uniform(1.5, 3.5),
+        colour_smear=_SHARP if compressed else sometimes(rng, 0.2, 0.4, 1.2) or _SHARP,
+        jpeg_step=log_uniform(rng, 0.7, 6) * compressed,
+    )
+
+
+def developed(light: Tensor, imaging: Imaging[Tensor], seeds: Tensor) -> Tensor:
+    """The 8-bit photos, in [0, 1], for 2 x B x 3 x H x W of linear light. Both of a pair get the same grain."""
+    pictures = _toned(_sensed(light, imaging, seeds), imaging)
+    return (_stored(_retouched(pictures, imaging), imaging) * 255).round() / 255
+
+
+def _sensed(light: Tensor, imaging: Imaging[Tensor], seeds: Tensor) -> Tensor:
+    light = blurred(light, imaging.defocus, 3) * imaging.gain + imaging.flare
+    in_brightness, in_colour = white_noise(seeds + 1000, 4, light.shape[-1]).split([1, 3], dim=1)
+    return light + imaging.grain * (in_brightness + 0.5 * in_colour) * (light + 0.02).sqrt()
+
+
+def _toned(light: Tensor, imaging: Imaging[Tensor]) -> Tensor:
+    light = torch.lerp(rgb_to_grayscale(light), light, imaging.saturation).clamp_min(0)
+    x = (light * (1 + imaging.knee) / (1 + imaging.knee * light)).clamp_max(1) ** (imaging.gamma / GAMMA)
+    wave = x * (1 - x) * (2 * x - 1)  # Below zero in the darks, above in the lights.
+    return imaging.black + (1 - imaging.black) * (x + imaging.contrast * wave) + imaging.toning * wave
+
+
+def _retouched(x: Tensor, imaging: Imaging[Tensor]) -> Tensor:
+    x = x + imaging.sharpening * (x - blurred(x, imaging.sharpening_size, 3))
+    grey = rgb_to_grayscale(x)
+    clear = grey + imaging.clarity * (grey - blurred(grey, imaging.clarity_size, 7))
+    return (clear + blurred(x - grey, imaging.colour_smear, 3)).clamp(0, 1)
+
+
+def _stored(x: Tensor, imaging: Imaging[Tensor]) -> Tensor:
+    frequency = torch.arange(8, device=x.device)
+    tables = (imaging.jpeg_step[:, 0] * (1 + 0.6 * (frequency + frequency[:, None]))).repeat(len(x), 1, 1)
+    # kornia reads a quality back to check it, so that stays on the host, at the 50 that takes tables as they are.
+    jpeg = jpeg_codec_differentiable(x.flatten(0, 1), torch.tensor([50.0]), tables, 1.5 * tables)
+    return torch.where(imaging.jpeg_step > 0, jpeg.view_as(x).clamp(0, 1), x)
