@@ -87,7 +87,7 @@ class _Sheet:
         lefts = [line + gap + n * (side + gap) for n in range(len(titles))]
         y = line * (1 + max(title.count("\n") for title in titles))
         for left, title in zip(lefts, titles, strict=True):
-            self.axes.text(left + side / 2, y - gap, plain(title), **self.font | {"va": "bottom"})
+            self.axes.text(left + side / 2, y - gap, plain(title), fontsize=points, ha="center", va="bottom")
         y += gap
         for (label, tiles), (rows, columns) in zip(plate.rows, shapes, strict=True):
             height = min(max(1, round(side * rows / columns)), 2 * side)

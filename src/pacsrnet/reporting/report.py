@@ -20,8 +20,7 @@ from pacsrnet.reporting.plates import Plate
 from pacsrnet.reporting.plots import Picture
 from pacsrnet.reporting.published import published
 from pacsrnet.reporting.summaries import describe
-from pacsrnet.reporting.table import Table
-from pacsrnet.reporting.table import latex_document as latex_document
+from pacsrnet.reporting.table import Table, latex_document
 from pacsrnet.reporting.tables import score_tables
 
 log = logging.getLogger(__name__)
