@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
-from helpers import PACSRNET, TINY, ground, read, save, start, wait_for, write_istd
+from helpers import PACSRNET, ROOT, TINY, ground, read, save, start, wait_for, write_istd
 
 from pacsrnet.config.load import load_config
 from pacsrnet.files import write_json
@@ -205,6 +205,23 @@ def test_a_grid_is_ranked_on_validation_whatever_the_test_says(cli, mine):
         assert "**39" not in table and "\\textbf{39" not in table
 
 
+def test_a_sweep_of_format_1_is_compared_and_resumed(cli):
+    run = Path("runs/ablate/smoke-c560316b/full/smoke-seed0-c560316b")  # As release 0.1.0 named it.
+    shutil.copytree(ROOT / "tests/format-1/half-finished", run)
+    runs = [{"variant": "full", "seed": 0, "folder": f"full/{run.name}"}]
+    plan = {"format": 1, "folder": ".", "runs": runs, "invalid": {}, "wandb": {"mode": "disabled"}}
+    write_json(run.parents[1] / "sweep.json", plan)
+    (waiting,) = plan_sweep(ablation_grid(str(run / "config.yaml"), ["full"], 1, None, None, [])).unfinished
+    assert (waiting.folder.path, waiting.folder.resume_step()) == (run, 4)
+
+    shutil.copytree(ROOT / "tests/format-1/finished", run, dirs_exist_ok=True)
+    cli("compare", run.parents[1]).ok()
+    psnr = read(run / "metrics.json")["rows"]["true_mask"]["all"]["psnr"]
+    assert f"{psnr:.2f}" in (run.parents[1] / "ablation.md").read_text()
+    RunFolder(run).update(settings=read(run / "run.json")["settings"] | {"data": "changed while it waited"})
+    assert "it trained on other data" in cli("compare", run.parents[1]).err
+
+
 def test_status_shows_each_runs_state_step_time_left_and_score(cli, mine):
     cli("status").refused("no runs in runs")
     history = read(mine / "history.json")
@@ -281,6 +298,7 @@ def test_only_the_visible_gpus_that_others_leave_free_are_shared(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(slots.cpu_count() < 2, reason="two runs at once need two cores")
 def test_runs_use_the_users_frozen_module_outlive_a_kill_and_stop_with_their_sweep(cli):
     write_block()
     blocks = "model.removal_block={_target_: sweep_block.Block}"
@@ -296,10 +314,10 @@ def test_runs_use_the_users_frozen_module_outlive_a_kill_and_stop_with_their_swe
 
     victim, survivor = children()
     victim.kill()
-    wait_for(lambda: not victim.is_running(), sweep)
+    assert any("It will resume, with one run fewer at a time" in line for line in sweep.stdout)
     assert children() == [survivor]
     sweep.kill()
-    assert "It will resume, with one run fewer at a time" in sweep.communicate()[0]
+    sweep.communicate()
     deadline = time.monotonic() + 300
     while survivor.is_running() and survivor.status() != psutil.STATUS_ZOMBIE:
         assert time.monotonic() < deadline, survivor.kill()

@@ -32,7 +32,7 @@ def compare_sweep(folder: Path, trust: Sequence[str] = ()) -> None:
         elif run.record()["settings"]["data"] != entry.data:
             failures.append(f"{label} is left out: it trained on other data than the sweep was planned with.")
         else:
-            seeds[entry.seed] = read_json(run.metrics_file) | ({"reused": True} if entry.reused else {})
+            seeds[entry.seed] = read_json(run.metrics_file)
             shown.setdefault(entry.variant, run.path)
     results |= {name: {} for name in plan.invalid}
 

@@ -23,8 +23,6 @@ class PlannedRun:
     """The fingerprint of the data that it must have trained on."""
     trained: bool = True
     """If not, the table shows it only once it has finished, and does not miss it."""
-    reused: bool = False
-    """Other code made it, and the user chose to keep it."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ _OF_THE_RUNS = ("--array", "--gres", "--exclusive")
 def submit_run(run: Run, resources: Resources, dry_run: bool) -> None:
     if run.finished:
         log.info("This run is finished: %s", run.folder.path)
+        if not dry_run:
+            run.prepare()
         return
     if not dry_run and _in_queue([run]):
         return

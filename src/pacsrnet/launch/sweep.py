@@ -1,13 +1,13 @@
 """From a grid to its runs: where each lives, and which rows would teach nothing."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pacsrnet.config.schema import Config
-from pacsrnet.data.scan import digest
+from pacsrnet.data.digests import digest
 from pacsrnet.errors import InputError, listed
 from pacsrnet.launch.grid import Grid, Variant
 from pacsrnet.launch.plan import PLAN_FILE, Kind, Plan, PlannedRun
@@ -26,6 +26,8 @@ class Sweep:
     folder: Path
     runs: list[Run]
     """Those to train. Seed by seed, so that a table can be made early."""
+    kept: list[Run]
+    """Those of rows that were not asked for this time, which the table shows if they have finished."""
     plan: Plan
 
     @property
@@ -38,7 +40,7 @@ class Sweep:
         return sorted({module for run in self.runs for module in run.config.outside_modules()})
 
     def begin(self) -> None:
-        for run in self.runs:
+        for run in self.runs + self.kept:
             run.prepare()
         self.plan.save(self.folder)
 
@@ -104,17 +106,19 @@ def _sweep_id(grid: Grid, first: _Row) -> str:
     return f"{config.recipe}-{settings_hash(first.identity(config) | keys)}"
 
 
-def _check_same_data(folder: Path, runs: Mapping[tuple[str, int], tuple[Run, str]]) -> None:
+def _check_same_data(folder: Path, planned: Sequence[PlannedRun]) -> None:
     """Refuse to go on with a sweep whose earlier runs differ from these in their data alone."""
+    by_row = {(run.variant, run.seed): run for run in planned}
     for earlier in Plan.read(folder).runs if (folder / PLAN_FILE).is_file() else ():
         settings = RunFolder(folder / earlier.folder).record().get("settings")
-        if settings and (earlier.variant, earlier.seed) in runs:
-            run, data = runs[earlier.variant, earlier.seed]
-            if settings["data"] != data and settings_hash(settings | {"data": data}) == run.expected:
-                raise InputError(
-                    f"The data is not what {folder / earlier.folder} trained on, so their scores cannot be compared. "
-                    "Put back what was there, or use another --run-dir."
-                )
+        run = by_row.get((earlier.variant, earlier.seed))
+        if not (settings and run) or settings["data"] == run.data:
+            continue
+        if run.folder.endswith(settings_hash(settings | {"data": run.data})):
+            raise InputError(
+                f"The data is not what {folder / earlier.folder} trained on, so their scores cannot be compared. "
+                "Put back what was there, or use another --run-dir."
+            )
 
 
 def plan_sweep(grid: Grid, run_dir: Path | None = None, other_code: OtherCode = "refuse") -> Sweep:
@@ -126,7 +130,7 @@ def plan_sweep(grid: Grid, run_dir: Path | None = None, other_code: OtherCode = 
     wandb = rows[0].variant.config.wandb
     wandb = replace(wandb, group=wandb.group or f"{grid.command}-{sweep_id}")
 
-    behaviours, runs, planned, by_row = {}, [], [], {}
+    behaviours, runs, kept, planned = {}, list[Run](), list[Run](), []
     for seed in grid.seeds:
         for row in rows:
             variant, config = row.variant, replace(row.variant.config, seed=seed, wandb=wandb)
@@ -141,13 +145,11 @@ def plan_sweep(grid: Grid, run_dir: Path | None = None, other_code: OtherCode = 
             if run.rerun and not variant.trained:
                 notes.append(f"Left out: other code made {run.label}, and it was not asked for again.")
                 continue
-            reused = bool(run.code_changes) and other_code == "reuse"
-            planned.append(PlannedRun(variant.label, seed, str(place), row.data.fingerprint, variant.trained, reused))
-            by_row[variant.label, seed] = run, row.data.fingerprint
-            runs += [run] if variant.trained else []
-    _check_same_data(folder, by_row)
-    check_code([run for run, _ in by_row.values()])
+            planned.append(PlannedRun(variant.label, seed, str(place), row.data.fingerprint, variant.trained))
+            (runs if variant.trained else kept).append(run)
+    _check_same_data(folder, planned)
+    check_code(runs + kept)
     for note in notes:
         log.warning(note)
     kind: Kind = "ablation" if grid.command == "ablate" else "grid" if grid.keys else "methods"
-    return Sweep(grid.command, folder, runs, Plan(kind, planned, invalid, notes, wandb))
+    return Sweep(grid.command, folder, runs, kept, Plan(kind, planned, invalid, notes, wandb))
