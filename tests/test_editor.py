@@ -318,7 +318,7 @@ def test_a_twelve_megapixel_heic_is_edited_at_full_size(tabs, remover):
 def test_the_example_is_read_at_once_and_a_click_outlines_its_subject(tabs, monkeypatch):
     remover, embedded = ShadowRemover.from_pretrained(), []
     embed = remover.segmenter.embed
-    monkeypatch.setattr(remover.segmenter, "embed", lambda pixels: embedded.append(embed(pixels)) or embedded[0])
+    monkeypatch.setattr(remover.segmenter, "embed", lambda *given: embedded.append(1) or embed(*given))
     monkeypatch.setattr(type(remover.segmenter), "downloaded", False)
     x, y = (round(value * 1500 / 480) for value in VASE)
     with serving(remover) as address:
@@ -326,14 +326,12 @@ def test_the_example_is_read_at_once_and_a_click_outlines_its_subject(tabs, monk
         with slow_network():
             tab.page.click("#example")
             expect(tab.status).to_contain_text("Downloading the segmenter")
-        monkeypatch.undo()
         assert tab.idle() and len(embedded) == 1
         point = tab.use("Subject", (x, y)).flags()[1].split(",")
         both, outline = (
             tab.pixels("both"),
             tab.page.evaluate("(({x, y, width, height}) => [x, y, width, height])(outline.getBBox())"),
         )
-    monkeypatch.setattr(remover.segmenter, "embed", lambda pixels: embedded[0])
     expected = remover.predict(app.STATIC / "example.jpg", Dot(*map(int, point)))
     rows, columns = np.nonzero(expected.subject)
     assert outline == pytest.approx([columns.min(), rows.min(), np.ptp(columns), np.ptp(rows)], abs=3)
