@@ -166,7 +166,7 @@ def side_by_side(
         maps = [Tile(heat(error / _WORST_ERROR), tile.text) for error, tile in zip(wrong, tiles, strict=True)]
         errors.append((sample.name, [Tile(sample.image), *maps]))
     names, scale = list(map(paper_name, results)), ("Mean absolute error, of 255", _WORST_ERROR)
-    caption = "Methods side by side (Figure 7), with all-region PSNR. Every network is given the mask that is shown."
+    caption = "Methods side by side (Figure 7), with all-region PSNR. Networks that run here get the mask shown."
     return [
         Plate("methods", caption, ["Input", "Mask", *names, "Target"], pictures),
         Plate("errors", "How far each result is from the target.", ["Input", "Untouched", *names], errors, scale),
