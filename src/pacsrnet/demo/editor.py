@@ -25,7 +25,7 @@ class Editor:
         """`path` is how the command names the photo, and `options` are the words that choose the same weights."""
         self.session, self.photo, self.path, self.options = session, session.photo, path, options
         self.height, self.width = self.photo.pixels.shape[:2]
-        self.stem = path.stem.lstrip("-")
+        self.stem = path.stem.lstrip("-") or "photo"
 
     def original(self) -> bytes:
         return self._png(self.photo.pixels, self.photo.alpha)
