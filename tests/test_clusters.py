@@ -14,7 +14,7 @@ import torch
 from helpers import TINY, read
 
 from pacsrnet.devices import choose_device
-from pacsrnet.launch import sbatch
+from pacsrnet.models.weights import load_weights
 from pacsrnet.training import ShadowData, cluster, load_config, lock, tracking
 
 RUN = ["train", "removal_only", *TINY, "--run-dir=run"]
@@ -88,7 +88,7 @@ def test_wandb_continues_an_offline_run_and_gives_up_before_the_time_limit():
     with tracking.tracking(Path(), load_config("full").wandb, id="again") as logger:
         settings = logger.run.settings
     assert (settings.mode, settings.resume) == ("offline", "allow")
-    assert 0 < settings.finish_timeout < sbatch._WARNING_SECONDS / 3
+    assert 0 < settings.finish_timeout < 60  # SLURM warns 180 s before the limit.
 
 
 @pytest.mark.parametrize(
@@ -102,4 +102,9 @@ def test_a_finished_run_makes_damaged_files_again(cli, smoke_run, damaged):
     assert (
         "Resuming at step 12" in cli("train", "full", "--recipe=smoke", "wandb.mode=disabled", "--run-dir=run").ok().out
     )
-    assert read("run/metrics.json")["rows"] == read(smoke_run / "metrics.json")["rows"]
+    scores = read("run/metrics.json")
+    assert load_weights("run/model.safetensors").origin == scores["weights"]
+    if "checkpoints/best.safetensors" in damaged:  # Only the last checkpoint is left to take them from.
+        assert scores["weights"]["step"] == 12
+    else:
+        assert scores["rows"] == read(smoke_run / "metrics.json")["rows"]

@@ -4,8 +4,8 @@ import pytest
 import torch
 from pytorch_wavelets import DWTForward, DWTInverse
 
-from pacsrnet.models.dsla import DenseSparseAttention, DenseSparseLocalAttention
-from pacsrnet.models.folding import FoldedInteraction, OneSoftmax, folded, with_fast_forms
+from pacsrnet.models.dsla import DenseSparseAttention, DenseSparseLocalAttention, GatedFeedForward
+from pacsrnet.models.folding import FeedForwardInStrips, FoldedInteraction, OneSoftmax, folded, with_fast_forms
 from pacsrnet.models.sfi import SpatialFrequencyInteraction
 from pacsrnet.models.shuffle import fixed_shuffles, permutations, shuffles
 
@@ -67,6 +67,17 @@ def test_an_edit_that_changes_only_attentions_gradient_takes_effect(monkeypatch)
     assert type(with_fast_forms(DenseSparseAttention())) is OneSoftmax
     monkeypatch.setattr(DenseSparseAttention, "forward", lambda self, q, k, v, w: written(self, q, k, v, w.detach()))
     assert type(with_fast_forms(DenseSparseAttention())) is DenseSparseAttention
+
+
+@torch.no_grad()
+def test_large_maps_give_the_same_in_strips_and_in_groups_of_windows():
+    block, features = GatedFeedForward(3, 6), torch.randn(2, 3, 150, 5)
+    assert type(folded(block)) is FeedForwardInStrips
+    torch.testing.assert_close(folded(block)(features), block(features))
+    block.local.dilation = block.local.padding = (2, 2)
+    assert type(folded(block)) is GatedFeedForward
+    inputs = *torch.randn(3, 301, 2, 4, 3), torch.tensor([0.3, 0.9])
+    torch.testing.assert_close(OneSoftmax()(*inputs), DenseSparseAttention()(*inputs))
 
 
 def attend(q, k, v, omega):

@@ -12,26 +12,57 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pacsrnet.models.dsla import DenseSparseAttention
+from pacsrnet.models.dsla import DenseSparseAttention, GatedFeedForward
 from pacsrnet.models.sfi import SpatialFrequencyInteraction
 from pacsrnet.models.wavelet import cropped, evened
 
 Network = TypeVar("Network", bound=nn.Module)
 Kernel = tuple[Tensor, Tensor]
 """A convolution's weight and bias."""
+_WINDOWS, _ROWS = 256, 64
+"""How much of a map a CPU works on at a time."""
+
+
+def _cache_bound(tensor: Tensor) -> bool:
+    """A GPU wants few large operations instead, and a compiler tiles them itself."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
 
 
 class OneSoftmax(DenseSparseAttention):
     """Eqs. 5-7 with one softmax: s is d, zeroed where the score is not positive, and renormalised."""
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:
+        groups = q.shape[:-2].numel() // _WINDOWS if _cache_bound(q) else 1
+        if groups < 2 or q.ndim < 3:
+            return self._attend(q, k, v, omega)
+        return torch.cat(
+            [self._attend(*some, omega) for some in zip(*(x.chunk(groups) for x in (q, k, v)), strict=True)]
+        )
+
+    @staticmethod
+    def _attend(q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:
         scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-2, -1)
         d = scores.softmax(dim=-1)
         kept = torch.ops.aten.threshold_backward(d, scores.detach(), 0)  # d where the score is positive, else 0
         # A row's largest weight is at least 1 / tokens and is kept if any is, so the floor touches only rows without
         # a positive score, whose sparse term it leaves at zero.
         share = omega[1] / kept.sum(dim=-1, keepdim=True).clamp_min(0.5 / scores.shape[-1])
-        return torch.addcmul(omega[0] * d, share, kept).to(v.dtype) @ v
+        weights = omega[0] * d if d.requires_grad else d.mul_(omega[0])
+        return weights.addcmul_(share, kept).to(v.dtype) @ v
+
+
+class FeedForwardInStrips(GatedFeedForward):
+    """For inference on a CPU: strips of rows, each with the row above and below it, whose wide maps stay in cache."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not _cache_bound(features):
+            return super().forward(features)
+        rows, strips = features.shape[2], []
+        for top in range(0, rows, _ROWS):
+            strip = features[:, :, max(0, top - 1) : top + _ROWS + 1]
+            hidden = F.silu(self.local(self.expand(strip)), inplace=True).mul_(self.gate(strip))
+            strips.append(self.project(hidden)[:, :, min(1, top) : min(1, top) + _ROWS])
+        return torch.cat(strips, dim=2) if len(strips) > 1 else strips[0]
 
 
 class FoldedInteraction(SpatialFrequencyInteraction):
@@ -84,6 +115,8 @@ def with_fast_forms(network: Network, gradients: bool = True, fold: bool = True)
     def change(module: nn.Module) -> None:
         if type(module) is DenseSparseAttention:
             _try_form(module, OneSoftmax, [(2, 2, 6, 4)] * 3 + [(2,)], gradients)
+        elif type(module) is GatedFeedForward and not gradients:
+            _try_form(module, FeedForwardInStrips, [(1, next(module.parameters()).shape[1], _ROWS + 3, 1)], False)
         elif type(module) is SpatialFrequencyInteraction and fold:
             _try_form(module, FoldedInteraction, [(1, next(module.parameters()).shape[1], 5, 6)], gradients)
 

@@ -95,9 +95,6 @@ class PACSRNet(nn.Module):
             )
         return result[:, :, : image.shape[2], : image.shape[3]].float()
 
-    def find(self, image: Tensor, prompt: Tensor) -> Tensor:
-        return self.locate(image, prompt).mask[:, 0]
-
     def for_removal(self, *maps: Tensor) -> list[Tensor]:
         """The maps, padded to a size that the removal module takes."""
         return [padded(each, getattr(self.removal, "size_multiple", 1)) for each in maps]

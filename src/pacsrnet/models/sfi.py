@@ -1,7 +1,5 @@
 """Spatial-frequency interaction (section 3.2, Eqs. 2-4)."""
 
-from contextlib import nullcontext as kept_kernels  # noqa: F401
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F

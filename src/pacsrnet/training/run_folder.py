@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from pacsrnet.config.load import config_yaml
 from pacsrnet.config.schema import RUN_FORMAT, Config
-from pacsrnet.data.scan import digest, file_digest
+from pacsrnet.data.digests import digest, file_digest
 from pacsrnet.errors import InputError, check_format, listed
 from pacsrnet.files import entries, read_json, write_json, write_text
 from pacsrnet.models.weights import weights_file
