@@ -78,12 +78,12 @@ def test_an_unknown_variant_is_refused(cli):
 
 @pytest.mark.slow
 def test_a_sweep_survives_an_interruption_and_failures_and_logs_one_group(cli):
-    Path("ablations").mkdir()
-    Path("ablations/wide_window.yaml").write_text("base: full\nmodel:\n  window: 16\n")
-    Path("ablations/typo.yaml").write_text("model:\n  windw: 16\n")
-    Path("ablations/diverges.yaml").write_text("train:\n  learning_rate: 1.0e+30\n")
+    write_ablation("wide_window", "base: full\nmodel:\n  window: 16\n")
+    write_ablation("typo", "model:\n  windw: 16\n")
+    write_ablation("diverges", "train:\n  learning_rate: 1.0e+30\n")
     words = ["ablate", *TINY, "wandb.mode=auto", "train.max_steps=10", "--seeds=2", "--run-dir=sweep"]
-    process = start(*words)
+    words += ["--only=wide_window,typo,diverges"]
+    process = start(*words, "--parallel=1")
     wait_for(lambda: list(Path("sweep").glob("full/*/checkpoints/*.ckpt")), process)
     process.send_signal(signal.SIGTERM)
     assert process.wait(timeout=120) == 143
@@ -96,7 +96,7 @@ def test_a_sweep_survives_an_interruption_and_failures_and_logs_one_group(cli):
         row["Variant"]: row for row in csv.DictReader(Path("sweep/ablation-true_mask.csv").read_text().splitlines())
     }
     assert {name: row["Seeds"] for name, row in rows.items()} == {
-        "input": "-",
+        "input": "",
         "full": "2",
         "diverges": "failed",
         "wide_window": "2",
@@ -105,7 +105,7 @@ def test_a_sweep_survives_an_interruption_and_failures_and_logs_one_group(cli):
     psnr = fmean(
         read(path)["rows"]["true_mask"]["all"]["psnr"] for path in Path("sweep").glob("wide_window/*/metrics.json")
     )
-    assert rows["wide_window"]["PSNR"].startswith(f"{psnr:.2f} ±")
+    assert float(rows["wide_window"]["PSNR"]) == pytest.approx(psnr, abs=1e-5)
 
     again = cli(*words, "--only=wide_window").ok().out
     assert again.count("is finished") == 4 and "Training" not in again
