@@ -48,7 +48,7 @@ def check_gpu(device: torch.device, compiled: bool) -> dict[str, Any]:
     log.info("%s. ShadowFormer is our version, run eagerly. It may be faster than the released code.", where)
     with tempfile.TemporaryDirectory(prefix="pacsrnet-check-") as scratch:
         found = _measure(Path(scratch), device, compiled and on_gpu)
-    checks = [
+    checks: list[dict[str, Any]] = [
         {"check": text, "passed": passed if on_gpu else None}
         for text, passed in speed_checks(found, least_rate=170 if "H200" in where else 140)
     ]
