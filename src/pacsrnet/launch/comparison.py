@@ -14,6 +14,8 @@ from pacsrnet.training.run_folder import RunFolder
 from pacsrnet.training.tracking import tracking
 
 log = logging.getLogger(__name__)
+_SIDE_TABLES = ("-masks", "-clicks")
+"""They are written, but not printed."""
 
 
 def compare_sweep(folder: Path, trust: Sequence[str] = ()) -> None:
@@ -50,7 +52,7 @@ def compare_sweep(folder: Path, trust: Sequence[str] = ()) -> None:
             logger.table(table.name, table.records())
         for key, picture in pictures.items():
             logger.picture(0, key, str(picture))
-    log.info("\n%s", "\n".join(table.text() for table in tables))
+    log.info("\n%s", "\n".join(table.text() for table in tables if not table.name.endswith(_SIDE_TABLES)))
     log.info("Wrote %s, with %s beside it.", folder / f"{name}.md", "its .tex, .csv" + " and figure" * bool(pictures))
     if failures:
         raise RunError(f"The table is incomplete:{listed(failures, len(failures))}")

@@ -12,7 +12,7 @@ from pacsrnet.config.load import ABLATIONS, load_config, named_files
 from pacsrnet.config.schema import Config
 from pacsrnet.errors import InputError, unknown
 
-TABLE_1 = ("bmnet", "shadowformer", "shadowdiffusion", "inpaint4shadow", "homoformer", "removal_only", "full")
+TABLE_1 = ("bmnet", "inpaint4shadow", "shadowformer", "shadowdiffusion", "homoformer", "removal_only", "full")
 _MOST_ROWS = 1000
 
 

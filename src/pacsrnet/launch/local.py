@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -26,6 +27,8 @@ from pacsrnet.training.stopping import StopRequest
 
 log = logging.getLogger(__name__)
 _LOG_FILE = "train.log"
+_OFFLINE_RUNS = "*/*/wandb/offline-run-*"
+_REFRESH_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,9 @@ class _Pool:
         self.lifeline = os.pipe()
 
     def run(self, request: StopRequest) -> None:
-        total, interval = sum(run.config.train.max_steps for run in self.runs), 5 if sys.stderr.isatty() else 60
-        bar = tqdm(desc="All runs", total=total, initial=sum(self.steps.values()), smoothing=0, disable=self.alone)
+        total, done = sum(run.config.train.max_steps for run in self.runs), sum(self.steps.values())
+        hidden = self.alone or not sys.stderr.isatty()
+        bar = tqdm(desc="All runs", total=total, initial=done, unit="step", smoothing=0, leave=False, disable=hidden)
         shown = time.monotonic()
         try:
             while (self.waiting or self.children) and not request.signal:
@@ -56,12 +60,11 @@ class _Pool:
                 for child in [child for child in self.children if child.process.poll() is not None]:
                     if not request.signal:
                         self._end(child)
-                if time.monotonic() > shown + interval and not self.alone:
+                if time.monotonic() > shown + _REFRESH_SECONDS and not hidden:
                     self.steps |= {child.run.label: Progress.of(child.run.folder).step for child in self.children}
                     bar.update(sum(self.steps.values()) - bar.n)
                     shown = time.monotonic()
         finally:
-            bar.leave = False
             bar.close()
             for child in self.children:
                 child.process.send_signal(request.signal or signal.SIGTERM)
@@ -108,6 +111,15 @@ class _Pool:
         self._say(run, f"Failed, and the other runs go on. {last_error(run.folder)}")
 
 
+def _announce(sweep: Sweep, runs: Sequence[Run], slots: Sequence[Slot]) -> None:
+    log.info("Training %d run(s) in %s, %d at a time on %s each.", len(runs), sweep.folder, len(slots), slots[0])
+    if len(slots) == 1:
+        return  # Each run says the rest itself.
+    log.info("Each writes to its %s, and `pacsrnet status` shows them all.", _LOG_FILE)
+    if not slots[0].gpus and runs[0].config.recipe == "paper":
+        log.warning("The paper recipe is meant for GPUs. On a CPU, `--recipe quick` takes minutes a run.")
+
+
 def run_sweep(sweep: Sweep, most: int | None = None) -> None:
     """Skip finished runs, resume interrupted ones, and carry on past failures, which the table then names."""
     runs, request = sweep.unfinished, StopRequest()
@@ -120,13 +132,7 @@ def run_sweep(sweep: Sweep, most: int | None = None) -> None:
                 log.info("%s is finished.", run.label)
         sweep.begin()
         if runs:
-            log.info(
-                "Training %d run(s) in %s, %d at a time on %s each.", len(runs), sweep.folder, len(slots), slots[0]
-            )
-            if len(slots) > 1:
-                log.info("Each writes to its %s, and `pacsrnet status` shows them all.", _LOG_FILE)
-            if not slots[0].gpus and runs[0].config.recipe == "paper":
-                log.warning("On a CPU each run of the paper recipe takes weeks. `--recipe quick` takes minutes.")
+            _announce(sweep, runs, slots)
             job = Job.under(sweep.folder)
             job.freeze(runs)
             with request.listening():
@@ -134,4 +140,7 @@ def run_sweep(sweep: Sweep, most: int | None = None) -> None:
         if request.signal:
             name = signal.Signals(request.signal).name
             raise RunError(f"The sweep was stopped by {name}. The same command resumes it.", 128 + request.signal)
+        if any(sweep.folder.glob(_OFFLINE_RUNS)):
+            place = shlex.quote(str(sweep.folder))
+            log.info("The runs logged to W&B offline. To upload: wandb sync %s/%s", place, _OFFLINE_RUNS)
         compare_sweep(sweep.folder, sweep.modules)

@@ -37,14 +37,14 @@ class Script:
     @property
     def text(self) -> str:
         directives = "\n".join(_directive(*option) for option in self.options.items())
-        setup = 'source "$job/setup.sh" || exit\n' if self.job.setup else ""
+        setup = f"source {shlex.quote(str(self.job.path / 'setup.sh'))} || exit\n" if self.job.setup else ""
         return f"""#!/bin/bash
 {directives}
 
-# This folder holds the source and the configuration as they were at submission.
+cd {shlex.quote(str(self.job.working_directory))} # Where it was submitted, for the sake of relative paths.
+{setup}# This folder holds the source and the configuration as they were at submission.
 job={shlex.quote(str(self.job.path))}
-cd {shlex.quote(str(self.job.working_directory))} || cd "$job" || exit
-{setup}export PYTHONPATH="$job/source${{PYTHONPATH:+:$PYTHONPATH}}" PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1
+export PYTHONPATH="$job/source${{PYTHONPATH:+:$PYTHONPATH}}" PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1
 python={shlex.quote(sys.executable)}
 
 {self.body}"""

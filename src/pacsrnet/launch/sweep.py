@@ -149,7 +149,7 @@ def plan_sweep(grid: Grid, run_dir: Path | None = None, other_code: OtherCode = 
             (runs if variant.trained else kept).append(run)
     _check_same_data(folder, planned)
     check_code(runs + kept)
-    for note in notes:
+    for note in [*dict.fromkeys(note for row in rows for note in row.data.data.notes), *notes]:
         log.warning(note)
     kind: Kind = "ablation" if grid.command == "ablate" else "grid" if grid.keys else "methods"
     return Sweep(grid.command, folder, runs, kept, Plan(kind, planned, invalid, notes, wandb))
