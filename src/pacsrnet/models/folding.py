@@ -35,9 +35,8 @@ class OneSoftmax(DenseSparseAttention):
         groups = q.shape[:-2].numel() // _WINDOWS if _cache_bound(q) else 1
         if groups < 2 or q.ndim < 3:
             return self._attend(q, k, v, omega)
-        return torch.cat(
-            [self._attend(*some, omega) for some in zip(*(x.chunk(groups) for x in (q, k, v)), strict=True)]
-        )
+        parts = zip(q.chunk(groups), k.chunk(groups), v.chunk(groups), strict=True)
+        return torch.cat([self._attend(*some, omega) for some in parts])
 
     @staticmethod
     def _attend(q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:

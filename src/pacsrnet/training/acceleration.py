@@ -64,7 +64,7 @@ class TrainingPass:
             form: Form = objective
             if self.replays:
                 with self._otherwise("The step is not replayed as a CUDA graph"):
-                    other = Batch(*(field.roll(1, dims=-1) for field in batch))  # So that stale inputs would show.
+                    other = batch._replace(image=batch.target, target=batch.image)  # So that stale inputs would show.
                     with refusing_waits(objective):
                         self._outcome(objective, other)
                     replay = Replay(objective, other, self._loss_scale)

@@ -42,7 +42,7 @@ def check_tasks(devices: int, nodes: int) -> None:
         per_node = {int(os.environ.get("LOCAL_WORLD_SIZE", tasks))}
     elif under_srun():
         launcher, tasks = "srun", int(os.environ["SLURM_STEP_NUM_TASKS"])
-        even = tasks // int(os.environ.get("SLURM_STEP_NUM_NODES") or os.environ.get("SLURM_NNODES", 1))
+        even = tasks // int(os.environ.get("SLURM_STEP_NUM_NODES") or os.environ.get("SLURM_NNODES", "1"))
         listed = re.sub(r"\(x\d+\)", "", os.environ.get("SLURM_STEP_TASKS_PER_NODE", str(even)))  # As in 2(x3),1
         per_node = set(map(int, listed.split(",")))
     elif nodes > 1:

@@ -73,12 +73,12 @@ def differing(before: Mapping[str, list[float]], now: Mapping[str, list[float]])
 def _sizes(tensors: Iterable[Tensor | None], groups: int = 12) -> list[float]:
     """The norm of each of a few runs of consecutive tensors."""
     norms = np.array([0.0 if tensor is None else float(tensor.detach().norm()) for tensor in tensors])
-    return [float(np.linalg.norm(group)) for group in np.array_split(np.nan_to_num(norms), groups)]
+    return [float(np.linalg.norm(group)) for group in np.array_split(np.nan_to_num(norms, posinf=0), groups)]
 
 
 def _moments(tensor: Tensor) -> list[float]:
     """Positive sums that see a tensor's scale, sign and arrangement, and that no cancellation makes fragile."""
-    values = tensor.detach().double().nan_to_num()
+    values = tensor.detach().float().nan_to_num().double()
     values = values.flatten() if values.ndim < 4 else values.transpose(0, 3).flatten()
     ramp = torch.linspace(0, 1, len(values), dtype=torch.float64)
     return [float(each.mean()) for each in (values.abs(), (values - values.mean()).abs() * ramp, values.sigmoid())]

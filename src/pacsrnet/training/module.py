@@ -64,7 +64,7 @@ class ShadowRemoval(LightningModule):
         self._loaded_step: int | None = None
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, trust: Sequence[str] = (), **kwargs: Any) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, trust: Sequence[str] = (), **kwargs: Any) -> Self:
         """As Lightning's. The checkpoint can run no code, and can import only the modules in `trust`."""
         if isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file() and "config" not in kwargs:
             run_config = Path(checkpoint_path).resolve().parents[1] / "config.yaml"
@@ -135,7 +135,7 @@ class ShadowRemoval(LightningModule):
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         """Log means since the last time, over all ranks. Only then does the host wait for the device."""
         step, (last_step, began), trainer = self.global_step, self._lap, self.trainer
-        due = trainer.should_stop or step % max(1, trainer.log_every_n_steps) == 0
+        due = trainer.should_stop or step % max(1, trainer.log_every_n_steps) == 0  # type: ignore[attr-defined]
         if not due or step == last_step or (batch_idx + 1) % trainer.accumulate_grad_batches:
             return
         names, passes, self._terms = list(self._terms[0]), self._terms, []

@@ -24,7 +24,7 @@ class Replay:
         self.parameters, self.loss_scale = list(trained.values()), loss_scale
         self.batch, self.scale = Batch(*(field.clone() for field in batch)), batch.image.new_ones(())
         # New leaves on the same memory. DDP has tied the real ones to a stream, which a capture must not touch.
-        leaves = {name: nn.Parameter(parameter.detach()) for name, parameter in trained.items()}
+        leaves: dict[str, Tensor] = {name: nn.Parameter(parameter.detach()) for name, parameter in trained.items()}
         kind = self.scale.device.type
 
         def run() -> tuple[Tensor, list[Tensor]]:
