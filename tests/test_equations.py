@@ -6,6 +6,7 @@ from pytorch_wavelets import DWTForward, DWTInverse
 
 from pacsrnet.models.dsla import DenseSparseAttention, DenseSparseLocalAttention, GatedFeedForward
 from pacsrnet.models.folding import FeedForwardInStrips, FoldedInteraction, OneSoftmax, folded, with_fast_forms
+from pacsrnet.models.layers import Convolution
 from pacsrnet.models.sfi import SpatialFrequencyInteraction
 from pacsrnet.models.shuffle import fixed_shuffles, permutations, shuffles
 
@@ -78,6 +79,13 @@ def test_large_maps_give_the_same_in_strips_and_in_groups_of_windows():
     assert type(folded(block)) is GatedFeedForward
     inputs = *torch.randn(3, 301, 2, 4, 3), torch.tensor([0.3, 0.9])
     torch.testing.assert_close(OneSoftmax()(*inputs), DenseSparseAttention()(*inputs))
+
+
+@pytest.mark.parametrize("shape", [{"kernel_size": 1}, {"kernel_size": 3, "padding": 1, "groups": 8}])
+def test_our_convolution_is_torchs_on_a_large_map(shape):
+    layer, features = Convolution(8, 8, **shape).double(), torch.randn(2, 8, 50, 50).double().requires_grad_()
+    plain = torch.nn.Conv2d.forward(layer, features)
+    assert_same_with_gradients(layer(features).relu_(), plain.relu(), [features, *layer.parameters()])
 
 
 def attend(q, k, v, omega):

@@ -3,23 +3,43 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 
-class PixelLinear(nn.Conv2d):
-    """A per-pixel linear layer. On CPUs, oneDNN's 1x1 convolution is about twice as fast as `nn.Linear`."""
+class _BiasGradient(torch.autograd.Function):
+    """Gives a convolution's bias its gradient by a plain sum. oneDNN's own takes as long as the weights' gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, result: Tensor, bias: Tensor) -> Tensor:
+        ctx.mark_dirty(result)  # So that it is passed on as it is, and not as a view.
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient, gradient.permute(0, 2, 3, 1).flatten(0, 2).sum(dim=0)
+
+
+class Convolution(nn.Conv2d):
+    """`nn.Conv2d`, by oneDNN's faster routes for a large map on a CPU."""
 
     def forward(self, features: Tensor) -> Tensor:
+        large = features.is_cpu and features.numel() > 2**15 and not torch.compiler.is_compiling()
+        if not large or self.bias is None or self.padding_mode != "zeros":
+            return super().forward(features)
         # On one thread, torch gives oneDNN a 1x1 kernel only if it is dilated, which changes nothing else about it.
-        dilated = features.is_cpu and features.numel() > 2**15 and not torch.compiler.is_compiling()
-        return nn.functional.conv2d(features, self.weight, self.bias, dilation=2 if dilated else 1)
+        dilation = (2, 2) if self.kernel_size == (1, 1) else self.dilation
+        result = F.conv2d(features, self.weight, self.bias.detach(), self.stride, self.padding, dilation, self.groups)
+        return _BiasGradient.apply(result, self.bias) if torch.is_grad_enabled() else result
 
 
 def linear(inputs: int, outputs: int) -> nn.Conv2d:
-    return PixelLinear(inputs, outputs, 1)
+    """A per-pixel linear layer. On CPUs, oneDNN's 1x1 convolution is about twice as fast as `nn.Linear`."""
+    return Convolution(inputs, outputs, 1)
 
 
 def stem(inputs: int, outputs: int, stride: int) -> nn.Conv2d:
@@ -45,7 +65,7 @@ class PixelNorm(nn.LayerNorm):
         # Autocast would copy the map to float32 and back. The kernel sums in float32 whatever it reads and writes.
         with torch.autocast(features.device.type, enabled=False) if features.is_cuda else nullcontext():
             affine = self.weight.to(features.dtype), self.bias.to(features.dtype)
-            pixels = nn.functional.layer_norm(features.permute(0, 2, 3, 1), self.normalized_shape, *affine, self.eps)
+            pixels = F.layer_norm(features.permute(0, 2, 3, 1), self.normalized_shape, *affine, self.eps)
         return pixels.permute(0, 3, 1, 2)
 
 
@@ -72,7 +92,7 @@ class UNet(nn.Module):
         self.decoder = nn.ModuleList(Stage(block(scale) for _ in range(n)) for scale, n in enumerate(depths[:-1]))
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 3, 2, padding=1) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(linear(coarse, fine) for fine, coarse in pairwise(widths))
-        self.merge = nn.ModuleList(nn.Conv2d(fine, fine, 3, padding=1) for fine in widths[:-1])
+        self.merge = nn.ModuleList(Convolution(fine, fine, 3, padding=1) for fine in widths[:-1])
 
     def forward(
         self, features: Tensor, guidance: Sequence[Tensor] = (), extras: Sequence[Sequence[object]] = ()
@@ -93,8 +113,8 @@ class UNet(nn.Module):
 
         decoded = [features]
         for scale in reversed(range(len(self.decoder))):
-            joined = skips[scale] + nn.functional.interpolate(self.up[scale](features), scale_factor=2.0)
-            features = joined + self.merge[scale](nn.functional.silu(joined))
+            joined = skips[scale] + F.interpolate(self.up[scale](features), scale_factor=2.0)
+            features = joined + self.merge[scale](F.silu(joined))
             features = self.decoder[scale](features, each=extras[len(self.encoder) + scale])
             decoded.insert(0, features)
         return decoded

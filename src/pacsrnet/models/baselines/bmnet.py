@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pacsrnet.models.layers import PixelLinear, linear
+from pacsrnet.models.layers import Convolution, linear
 
 HALF = 8
 """The invertible features are two halves of this many channels."""
@@ -104,7 +104,7 @@ class DenseBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, pointwise: bool = False) -> None:
         super().__init__()
         self.first, self.second = HalfNormBlock(inputs, 16), HalfNormBlock(16, 16)
-        self.fuse = PixelLinear(inputs + 32, outputs, 1, bias=False) if pointwise else _conv(inputs + 32, outputs)
+        self.fuse = Convolution(inputs + 32, outputs, 1, bias=False) if pointwise else _conv(inputs + 32, outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         first = F.leaky_relu(self.first(features), 0.2)
