@@ -199,6 +199,7 @@ def test_the_table_job_asks_for_a_gpu_only_where_it_could_not_start_without():
         pacsrnet submit sweep full "${tiny[@]}"
         scontrol update PartitionName=gpu Default=YES
         pacsrnet submit sweep full "${tiny[@]}"
+        pacsrnet status sweep
         squeue -h -S i -o 'queue: %j %P %b %K'
     """)
     assert re.findall("queue: (.*)", said) == [
@@ -206,7 +207,7 @@ def test_the_table_job_asks_for_a_gpu_only_where_it_could_not_start_without():
         "pacsrnet-sweep-table main N/A N/A",
         "pacsrnet-sweep-table gpu gres:gpu:a100:1 N/A",
     ]
-    assert said.count("is in the queue already") == 2
+    assert said.count("is in the queue already") == len(re.findall(r"seed \d +queued", said)) == 2
 
 
 @on_slurm
@@ -228,7 +229,6 @@ def test_an_array_runs_frozen_modules_refuses_changed_data_and_ends_with_its_tab
         pacsrnet submit ablate "${tiny[@]}" train.max_steps=150 --only mine,moved --seeds 1 --run-dir sweep --sbatch=-H
         echo 'raise SystemExit("edited")' | tee my_block.py >my_layers.py
         cp data/train/train_A/0-{1,0}.png
-        pacsrnet status sweep
         array=$(squeue -h -n pacsrnet-ablate -o %F)
         scontrol release $array
         await 'ls sweep/mine/*/checkpoints/*.ckpt'
@@ -238,7 +238,7 @@ def test_an_array_runs_frozen_modules_refuses_changed_data_and_ends_with_its_tab
         cwd=folder,
     )
     table = (folder / "sweep/ablation.md").read_text()
-    assert said.count("Requeueing job") == 1 and len(re.findall(r"seed 0 +queued", said)) == 3
+    assert said.count("Requeueing job") == 1
     assert "| full | 1 |" in table and "| mine | 1 |" in table
     assert re.search("moved, seed 0, failed: .*data has changed since this run was planned", table)
 

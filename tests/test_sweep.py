@@ -1,5 +1,6 @@
 """The grid behind `sweep`, `ablate` and `baselines`: its rows, what it refuses, its machine and its status."""
 
+import csv
 import os
 import re
 import shutil
@@ -18,7 +19,7 @@ from helpers import PACSRNET, ROOT, TINY, ground, read, save, start, wait_for, w
 from pacsrnet.config.load import load_config
 from pacsrnet.files import write_json
 from pacsrnet.launch import slots
-from pacsrnet.launch.grid import ablation_grid, key_grid, split_values
+from pacsrnet.launch.grid import TABLE_1, ablation_grid, key_grid, split_values
 from pacsrnet.launch.job import Job
 from pacsrnet.launch.runs import plan_run
 from pacsrnet.launch.sweep import plan_sweep
@@ -203,6 +204,21 @@ def test_a_grid_is_ranked_on_validation_whatever_the_test_says(cli, mine):
         table = (sweep.folder / f"sweep.{suffix}").read_text()
         assert table.index("model.window=4") < table.index("model.window=2")
         assert "**39" not in table and "\\textbf{39" not in table
+
+
+def test_methods_end_with_their_table_and_a_figure_that_imports_only_what_is_trusted(cli, mine):
+    cli("sweep", "full,mine", *ON_DATA).ok()
+    rows = {row["Method"]: row for row in csv.DictReader(Path("sweep/sweep.csv").read_text().splitlines())}
+    psnr = read(mine / "metrics.json")["rows"]["true_mask"]["all"]["psnr"]
+    assert float(rows["mine, true mask"]["All PSNR"]) == pytest.approx(psnr, abs=1e-5)
+    Path("sweep/sweep-side-by-side.png").unlink()
+    assert "--trust sweep_block" in cli("compare", "sweep").ok().out
+    assert not Path("sweep/sweep-side-by-side.png").exists()
+
+
+def test_table_1_has_every_baseline_and_both_of_our_models():
+    baselines = {path.stem for path in (ROOT / "experiments/baselines").glob("*.yaml")}
+    assert set(TABLE_1) == baselines | {"removal_only", "full"}
 
 
 def test_a_sweep_of_format_1_is_compared_and_resumed(cli):

@@ -42,9 +42,7 @@ class Ticket:
         self.file = folder / self.NAME
 
     def _read(self) -> dict[str, Any]:
-        if not self.file.is_file():
-            return {}
-        content = read_json(self.file)
+        content = read_json(self.file) if self.file.is_file() else {"format": _FORMAT}
         check_format(str(self.file), content.get("format"), _FORMAT)
         return content
 

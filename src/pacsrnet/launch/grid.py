@@ -50,7 +50,7 @@ def ablation_grid(
     files = usual | {name: path for name, path in named_files(f"{ABLATIONS}/optional").items() if name not in usual}
     for name in set(only) - {first.name, *files}:
         raise unknown("ablation", name, files)
-    variants, invalid = [Variant(first.name, first, first.name, asked_for=True)], {}
+    variants, invalid = [Variant(first.name, first, first.name, asked_for=True)], dict[str, str]()
     for name, path in files.items():
         if name == first.name:
             continue

@@ -28,9 +28,10 @@ def _answer(*command: str) -> list[str]:
     return subprocess.run([*command, "--noheader"], capture_output=True, text=True).stdout.splitlines()
 
 
-def queued_jobs() -> set[str]:
-    """The user's jobs that wait or run, with an array's tasks as 123_4."""
-    return {line.strip() for line in _answer("squeue", "--me", "--array", "--format=%i")}
+def queued_jobs() -> dict[str, str]:
+    """The state of each of the user's jobs, with an array's tasks as 123_4. One just cancelled does not count."""
+    states = dict(map(str.split, _answer("squeue", "--me", "--array", "--format=%i %T")))
+    return {job: state for job, state in states.items() if state != "COMPLETING"}
 
 
 def default_partition_takes_cpu_jobs() -> bool:

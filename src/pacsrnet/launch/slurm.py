@@ -72,7 +72,7 @@ def submit_sweep(sweep: Sweep, resources: Resources, dry_run: bool) -> None:
 def _in_queue(runs: Sequence[Run]) -> dict[str, str]:
     """The jobs that an earlier submission has for some of these runs, by the run's label."""
     jobs = {run.label: job for run in runs if (job := Ticket(run.folder.path).job)}
-    live = scheduler.queued_jobs() if jobs else set()
+    live = scheduler.queued_jobs() if jobs else {}
     found = {label: job for label, job in jobs.items() if job in live}
     for run in (run for run in runs if run.label in found):
         if run.rerun:

@@ -1,7 +1,7 @@
 """Where each run stands, read from its folder and from SLURM's queue."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -52,13 +52,15 @@ class Progress:
         return cls(step, steps, left, max((row["psnr"] for row in history["validation"]), default=None))
 
 
-def _state(run: RunFolder, queue: Collection[str]) -> tuple[str, str]:
+def _state(run: RunFolder, queue: Mapping[str, str]) -> tuple[str, str]:
     """A word for it, and what else there is to say."""
     job, error = Ticket(run.path).job, last_error(run)
     if run.finished:
         return "finished", ""
-    if run.running or job in queue:
-        return "running" if run.running else "queued", f"job {job}" if job in queue else ""
+    if job and job in queue:
+        return "running" if queue[job] == "RUNNING" else "queued", f"job {job}"
+    if run.running:
+        return "running", ""
     if error and not error.startswith("Stopped by"):
         return "failed", error
     return "stopped" if run.record() else "not started", f"job {job} has ended" if job else ""
@@ -84,7 +86,7 @@ def status_text(folder: Path) -> str:
     runs = list(find_runs(folder))
     if not runs:
         raise InputError(f"There are no runs in {folder}. Name a run, a sweep or a folder that holds some.")
-    queue = scheduler.queued_jobs() if any(Ticket(run.path).job for run, _ in runs) else set()
+    queue = scheduler.queued_jobs() if any(Ticket(run.path).job for run, _ in runs) else {}
     lines = [(["Run", "State", "Step", "Time left", "Best val PSNR", "Folder"], "")]
     for run, name in runs:
         try:
