@@ -98,10 +98,11 @@ def test_a_sweep_survives_an_interruption_and_failures_and_logs_one_group(cli):
     assert {name: row["Seeds"] for name, row in rows.items()} == {
         "input": "",
         "full": "2",
-        "diverges": "failed",
+        "diverges": "",
         "wide_window": "2",
-        "typo": "failed",
+        "typo": "",
     }
+    assert "| diverges | failed |" in Path("sweep/ablation.md").read_text()
     psnr = fmean(
         read(path)["rows"]["true_mask"]["all"]["psnr"] for path in Path("sweep").glob("wide_window/*/metrics.json")
     )

@@ -53,6 +53,7 @@ def compare_sweep(folder: Path, trust: Sequence[str] = ()) -> None:
         for key, picture in pictures.items():
             logger.picture(0, key, str(picture))
     log.info("\n%s", "\n".join(table.text() for table in tables if not table.name.endswith(_SIDE_TABLES)))
-    log.info("Wrote %s, with %s beside it.", folder / f"{name}.md", "its .tex, .csv" + " and figure" * bool(pictures))
+    figures = "".join(f", and {picture.name}" for picture in pictures.values())
+    log.info("Wrote %s, .tex and .csv%s.", folder / f"{name}.md", figures)
     if failures:
         raise RunError(f"The table is incomplete:{listed(failures, len(failures))}")
