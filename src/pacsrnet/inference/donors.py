@@ -47,7 +47,7 @@ class Donors:
         beside = free & (distance_to(relit.support > 0) < 2 * CELL)
         usual = np.median(unevenness[beside]) if beside.any() else np.inf
         sources = sources[unevenness[*sources.T] <= 1.5 * usual + 0.5]
-        colours, cost = colour[*sources.T], UNEVEN * unevenness[*sources.T]
+        colours, cost = colour[*sources.T], 0.7 * unevenness[*sources.T]
         ys, xs = sources.T.astype(np.float32)
 
         shifts, likeness = {}, np.zeros(taken.shape, np.float32)
@@ -55,8 +55,8 @@ class Donors:
         for top, left in (CELL * np.argwhere(needed)).tolist() if len(sources) else ():
             unlike = np.sqrt(np.square(colours - colour[top, left]) @ np.float32([0.5, 1, 1]))
             # Scale and focus change with depth, which is up and down the picture, so its own rows count as nearer.
-            best = int((unlike + cost + NEAR * np.hypot(3 * (ys - top), xs - left) / CELL).argmin())
-            cost = cost + REUSE * (np.maximum(abs(ys - ys[best]), abs(xs - xs[best])) < 0.7 * CELL)  # Repeats show.
+            best = int((unlike + cost + 0.25 * np.hypot(3 * (ys - top), xs - left) / CELL).argmin())
+            cost += np.maximum(abs(ys - ys[best]), abs(xs - xs[best])) < 0.7 * CELL  # Repeats show.
             shifts[top, left] = int(ys[best]) - top, int(xs[best]) - left
             likeness[top : top + CELL, left : left + CELL] = ramp(unlike[best], 16, 8)
         smooth = local_mean(relit.before, ~taken, _SMOOTH)
@@ -77,4 +77,3 @@ class Donors:
                 cell = detail[y0 - rows.start : y1 - rows.start, x0 - columns.start : x1 - columns.start]
                 cell[:] = pixels[source] * np.float32(1 / white(pixels)) - enlarged(self.smooth, view, source)
         return detail
-UNEVEN=.7; NEAR=.25; REUSE=1.

@@ -7,7 +7,8 @@ import numpy as np
 
 from pacsrnet.inference.framing import Box
 from pacsrnet.inference.network import Maps
-from pacsrnet.inference.regions import pieces_with, ramp
+from pacsrnet.inference.regions import blurred, pieces_with, ramp
+from pacsrnet.prompts.geometry import largest_part
 from pacsrnet.prompts.masks import distance_to
 
 _SHADE = 0.35
@@ -48,7 +49,7 @@ def settled(picture: np.ndarray, far: Maps, close: Maps, subject: np.ndarray, op
         return far.shadow * ~subject
     light, beyond = cv2.blur(np.log(picture.mean(axis=2) + 0.02), (3, 3)), distance_to(sure)
     sun, dark = np.percentile(light[lit], 75), np.median(light[sure])
-    depth=sun-dark
+    depth = sun - dark
     claimed, seen = far.shadow + close.shadow, far.every_shadow + close.every_shadow
     darker = light < dark - _DARKER * (sun - dark)
     free = (distance_to(subject) > 2) & (beyond > 2)
@@ -64,7 +65,7 @@ def settled(picture: np.ndarray, far: Maps, close: Maps, subject: np.ndarray, op
             unseen = 2.5 * (piece.sum() - piece[1:-1, 1:-1].sum())
             yield piece, (light[rim] > own + max(0.3 * (sun - own), 0.04)).sum() / max(1, rim.sum() + unseen)
 
-    joined, left = np.zeros_like(found), np.zeros_like(found)
+    joined, left, theirs = np.zeros((3, *found.shape), bool)
     any_shadow = np.maximum(far.every_shadow, close.every_shadow)
     for shade in (np.maximum(far.shadow, close.shadow) >= _SHADE, any_shadow >= _SHADE):
         for piece, lit_rim in pieces(shade | found):
@@ -72,23 +73,29 @@ def settled(picture: np.ndarray, far: Maps, close: Maps, subject: np.ndarray, op
             dead_end = not (piece & open_edges).any() and piece.sum() * (1 - owned) < 1.5 * found.sum()
             scrap, touches = piece.sum() < _SCRAP * found.sum(), (piece & beside).any()
             if darker[piece].mean() > 0.5:
-                if lit_rim < _DARK_RIM:
-                    left |= _body(piece, _WIDER * distance_to(~sure).max())
-            elif dead_end and (scrap or touches and owned >= _OWNED) and lit_rim >= _LIT_RIM and found[piece].mean() < _DECIDED:
+                left |= piece & (lit_rim < _DARK_RIM and distance_to(~piece).max() > _WIDER * distance_to(~sure).max())
+            elif owned < _OWNED and not scrap:
+                theirs |= piece
+            elif (
+                dead_end
+                and (touches or not (piece & ~free).any())
+                and lit_rim >= _LIT_RIM
+                and found[piece].mean() < _DECIDED
+            ):
                 joined |= pieces_with(piece & (found | ~darker), beside if touches else near)
 
     level = np.where(distance_to(joined) <= 2.5, np.maximum(far.shadow, seen / 2), far.shadow)
     level /= np.sqrt(np.maximum(cv2.dilate(level, np.ones((7, 7), np.uint8)), 0.2))  # Raises what is kept but faint.
-    kept = (found & ~left) | joined
-    return ramp(level, 0.25, 0.75) * (distance_to(kept) <= 2.5) * ~left * ~subject
-
-
-def _body(piece: np.ndarray, radius: float) -> np.ndarray:
-    """If a disc of this radius fits in the piece, then all of it but its thin arms."""
-    depth = distance_to(~piece)
-    if depth.max() <= radius:
-        return np.zeros_like(piece)
-    return piece & (distance_to(depth > radius) < 1.5 * radius)
+    kept = ((found & ~left) | joined) & ~theirs
+    if left.any():
+        kept = largest_part(kept)
+    solid = distance_to(distance_to(kept) > 2) > 3.5  # Closed over lines that cross it, and clear of its border.
+    return (
+        np.maximum(ramp(level, 0.25, 0.75), solid)
+        * (distance_to(kept) <= 2.5 + 2 * left)
+        * ramp(blurred(left, 2), 0.9, 0.1)
+        * ~subject
+    )
 
 
 def _largest(mask: np.ndarray, seeds: np.ndarray, most: int = 12) -> list[np.ndarray]:

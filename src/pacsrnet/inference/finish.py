@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from pacsrnet.inference.casts import without_cast
+from pacsrnet.inference.casts import evened
 from pacsrnet.inference.donors import Donors
 from pacsrnet.inference.edits import Patch, Place, place_of
 from pacsrnet.inference.grain import Zones, regrained
@@ -24,7 +24,7 @@ _OVERLAP = 8
 
 def finish(relit: Relit, pixels: np.ndarray, subject: np.ndarray | None, grey: bool, settings: Settings) -> Patch:
     """The photo's new pixels. Those of `subject`, which are booleans at the photo's size, stay bit for bit."""
-    relit = without_cast(relit) if settings.match_colour else relit
+    relit = evened(relit) if settings.match_colour else relit
     view, full = relit.view, white(pixels)
     cells = place_of(relit.support > 0, 3)
     place = _in_photo(cells, view)
@@ -37,7 +37,9 @@ def finish(relit: Relit, pixels: np.ndarray, subject: np.ndarray | None, grey: b
         after = lifted(relit, around, before)
         if donors is not None and zones is not None and donors.shifts:
             here = Zones(*(np.ascontiguousarray(zone[seen]) for zone in zones))
-            after += regrained(_without_subject(relit, around, after), donors.detail(pixels, around), here, settings.borrow)
+            after += regrained(
+                _without_subject(relit, around, after), donors.detail(pixels, around), here, settings.borrow
+            )
         if grey:
             after = cv2.transform(after, np.full((3, 3), 1 / 3))
 
@@ -68,14 +70,18 @@ def _without_subject(relit: Relit, place: Place, picture: np.ndarray) -> np.ndar
     if not relit.subject.any():
         return picture
     cover = cv2.dilate(relit.subject, np.ones((3, 3), np.uint8))
-    ground, cover = (enlarged(maps, relit.view, place) for maps in (local_mean(relit.after, (1 - cover) ** 4, 2), cover))
+    ground, cover = (
+        enlarged(maps, relit.view, place) for maps in (local_mean(relit.after, (1 - cover) ** 4, 2), cover)
+    )
     return cv2.blendLinear(picture, ground, 1 - cover, cover)
 
 
 def _strips(cells: Place, view: View) -> Iterator[tuple[Place, Place]]:
     """Places in the view's pixels: each strip, and the strip with its overlap."""
     rows, columns = cells
-    size = (rows.stop - rows.start) * (columns.stop - columns.start) * view.width * view.height / view.columns / view.rows
+    size = (
+        (rows.stop - rows.start) * (columns.stop - columns.start) * view.width * view.height / view.columns / view.rows
+    )
     count = min(math.ceil(size / _STRIP_PIXELS), rows.stop - rows.start)
     bounds = np.linspace(rows.start, rows.stop, count + 1).round().astype(int).tolist()
     for top, bottom in zip(bounds, bounds[1:], strict=False):

@@ -15,13 +15,12 @@ from pacsrnet.models.weights import Usage
 from pacsrnet.prompts.base import Prompt
 from pacsrnet.prompts.encode import encode
 from pacsrnet.prompts.kinds import AllShadows, ShadowDot, SubjectMask
-from pacsrnet.prompts.masks import distance_to
 from pacsrnet.prompts.view import View
 
 _AROUND_BOTH = 0.35
 """The margin of the closer looks around a subject and its shadow, in subject sizes."""
-RIM=2
 _MAYBE_SUBJECT = 0.1
+"""A shoe that is bleached is worse than a sliver of shadow that stays beside it."""
 _SHADOW_AREAS = (72**2, 54**2)
 """A larger shadow under a dot is also looked at from where it covers these numbers of pixels."""
 
@@ -70,9 +69,7 @@ class Locator:
         if isinstance(prompt, SubjectMask):
             spared = view.mask(np.asarray(prompt.mask))
             if rough:
-                maybe = maps.subject >= _MAYBE_SUBJECT
-                lacking = maybe & (distance_to(spared >= 0.5) > RIM)  # More than the blur of the network's map.
-                spared = np.maximum(spared, maybe & (distance_to(lacking) <= RIM+.5))
+                spared = np.maximum(spared, maps.subject >= _MAYBE_SUBJECT)
             maps = maps._replace(subject=spared)
         return self._completed(view, maps)
 

@@ -3,13 +3,19 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
+from pacsrnet.inference.regions import local_mean
 from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import PACSRNet
-from pacsrnet.prompts.encode import OFFSET_X
+from pacsrnet.prompts.encode import OFFSET_X, encode
+from pacsrnet.prompts.kinds import ShadowMask
+from pacsrnet.prompts.view import resize
+
+_COARSE_SHARE = 0.6
 
 
 class Maps(NamedTuple):
@@ -70,6 +76,30 @@ class Mirrored:
 
     def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
         return np.mean([each.remove(picture, planes, mask) for each in (self.inner, Flipped(self.inner))], axis=0)
+
+
+@dataclass(frozen=True)
+class CoarseToFine:
+    """Takes the colours mostly from a smaller picture, where the network sees the whole shadow and its surroundings at once."""
+
+    inner: Network
+    size: int
+    """The smaller picture has about this number squared of pixels."""
+
+    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
+        return self.inner.locate(picture, planes)
+
+    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        fine, scale = self.inner.remove(picture, planes, mask), self.size / mask.size**0.5
+        if scale > 0.8:
+            return fine
+        rows, columns = (max(1, round(scale * side)) for side in mask.shape)
+        small = resize(mask, columns, rows)
+        guide = encode([ShadowMask(small >= 0.5)], rows, columns)
+        coarse = Flipped(self.inner).remove(resize(picture, columns, rows), guide, small)
+        relit = cv2.dilate(small, np.ones((3, 3), np.uint8))
+        colour = local_mean(coarse - resize(fine, columns, rows), relit, 4) * relit[..., None]
+        return (fine + _COARSE_SHARE * resize(colour, *mask.shape[::-1])).clip(0, 1)
 
 
 def _flipped(array: np.ndarray) -> np.ndarray:

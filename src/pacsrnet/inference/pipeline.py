@@ -10,7 +10,7 @@ from pacsrnet.inference.edits import Patch, Restore, Selection
 from pacsrnet.inference.finish import finish
 from pacsrnet.inference.framing import Box, carried, whole
 from pacsrnet.inference.locate import Locator, Shadow
-from pacsrnet.inference.network import Mirrored, Network
+from pacsrnet.inference.network import CoarseToFine, Mirrored, Network
 from pacsrnet.inference.regions import pieces_under, shadow_area
 from pacsrnet.inference.relight import close_view, relight
 from pacsrnet.inference.settings import Settings
@@ -90,7 +90,9 @@ class Pipeline:
     def _of_subject(self, prompt: Prompt) -> Step:
         if isinstance(prompt, SubjectMask):
             subject = np.asarray(prompt.mask)
-            return _step(self._removed(self._locator.of_subject(prompt, Box.around(subject)), subject), [prompt], subject)
+            return _step(
+                self._removed(self._locator.of_subject(prompt, Box.around(subject)), subject), [prompt], subject
+            )
         notices = []
         try:
             if self.segment is not None:
@@ -100,7 +102,9 @@ class Pipeline:
                 notices = [f"The segmenter found no subject for {prompt.described()}, so a rougher guess was used."]
             subject, box = self._guessed(prompt)
         except OnBackground:
-            notice = f"Nothing was changed for {prompt.described()}, which is on ground, sky or a wall. Point at a subject."
+            notice = (
+                f"Nothing was changed for {prompt.described()}, which is on ground, sky or a wall. Point at a subject."
+            )
             return Step(None, None, [notice])
         shadow = self._locator.of_subject(prompt, box)
         return _step(self._removed(shadow), [prompt], subject, notices)
@@ -123,7 +127,8 @@ class Pipeline:
         return self._patch(view, mask, [ShadowMask(mask >= 0.5)], subject) if mask.max() >= 0.5 else None
 
     def _patch(self, view: View, mask: np.ndarray, guides: Sequence[Prompt], subject: np.ndarray | None) -> Patch:
-        network = Mirrored(self.network) if self.settings.mirror else self.network
+        coarse = self.settings.coarse_size if self.usage.zoom else 0
+        network = CoarseToFine(self.network, coarse) if coarse else self.network
         cover = np.zeros_like(mask) if subject is None else view.mask(subject)
         relit = relight(network, self.pixels, view, mask, guides, cover)
         return finish(relit, self.pixels, subject, self.grey, self.settings)

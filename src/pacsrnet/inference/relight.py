@@ -56,7 +56,7 @@ class Relit:
     @cached_property
     def support(self) -> np.ndarray:
         """1 on the shadow and its penumbra, fading to exactly 0 a few pixels further out."""
-        reach = max(3.0, self.mask.size**0.5 / 30)
+        reach = max(3.0, self.mask.size**0.5 / 20)
         return ramp(distance_to(shadow_area(self.mask)), reach, reach / 2)
 
 

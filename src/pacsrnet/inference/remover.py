@@ -142,4 +142,6 @@ class Session:
         if isinstance(group[0], Keep):
             return Step(Restore.of(np.asarray(group[0].mask), self.photo.pixels))
         remover, segment = self.remover, self._segment if self.remover.segmenter else None
-        return Pipeline(remover.network, remover.weights.usage, remover.settings, pixels, self.photo.grey, segment).run(group)
+        return Pipeline(remover.network, remover.weights.usage, remover.settings, pixels, self.photo.grey, segment).run(
+            group
+        )

@@ -13,7 +13,7 @@ class Settings:
     """Further looks at the subject and its shadow, as multiples of the trained scale."""
     whole_scales: tuple[float, ...] = (1.0, 0.75, 0.56)
     """Looks at the whole photo, for prompts without a subject, as multiples of the working size."""
-    unasked: float = 0.7
+    unasked: float = 0.8
     """How sure the network must be, somewhere in a shadow that nothing points at."""
     complete: bool = True
     """Whether a shadow is followed into the dead ends of the shade that it is part of."""
@@ -22,8 +22,8 @@ class Settings:
     """The lit ground around a shadow in the close view, in shadow sizes."""
     close_size: int = 320
     """The close view has at most this number squared of pixels."""
-    mirror: bool = False
-    """Whether relighting is averaged with that of the mirror image."""
+    coarse_size: int = 128
+    """Its colours come from a copy with this number squared of pixels. 0 turns that off."""
 
     match_colour: bool = True
     """Whether a step in colour that most of the shadow's border shares is taken out."""
