@@ -89,7 +89,7 @@ def settled(picture: np.ndarray, far: Maps, close: Maps, subject: np.ndarray, op
     kept = ((found & ~left) | joined) & ~theirs
     if left.any():
         kept = largest_part(kept)
-    solid = distance_to(distance_to(kept) > 2) > 3.5  # Closed over lines that cross it, and clear of its border.
+    solid = distance_to(distance_to(kept) > 1) > 2.5  # Over its pinholes, and clear of its border.
     return (
         np.maximum(ramp(level, 0.25, 0.75), solid)
         * (distance_to(kept) <= 2.5 + 2 * left)

@@ -20,7 +20,7 @@ _STANDS_OUT = 4.5
 """In typical amplitudes: three standard deviations of normal noise."""
 _MOST_GAIN = 1.8
 """Detail is strengthened by at most this. The rest is borrowed."""
-_PLAINLY_OFF = ((1.2, 1.6), (1.5, 2.2))
+_PLAINLY_OFF = ((1.2, 1.6), (1.3, 1.8))
 """Ratios of amplitude from which the network's detail is corrected at all and in full: its finest, and coarser."""
 _WINDOW = 6.0
 """The standard deviation of the neighbourhood whose grain is compared, in the zones' pixels."""
@@ -64,8 +64,7 @@ class _Channel:
         size, own_half, lent_half = own.shape[::-1], cv2.pyrDown(own), cv2.pyrDown(lent)
         own, lent = own - cv2.pyrUp(own_half, dstsize=size), lent - cv2.pyrUp(lent_half, dstsize=size)
         change = cv2.pyrUp(self.change(own_half, lent_half, octave + 1), dstsize=size)
-        if octave <= 0 or self.colour or self.zones.void.any():
-            change += self._octave_change(own, lent, octave)
+        change += self._octave_change(own, lent, octave)
         return change
 
     def _octave_change(self, own: np.ndarray, lent: np.ndarray, octave: int) -> np.ndarray:
@@ -115,8 +114,6 @@ class _Channel:
         """
         if octave < 0:
             return ratio
-        if octave > 0 and not self.colour:
-            return np.ones_like(ratio)
         error = np.log(ratio if octave == 0 else np.minimum(ratio, 1))
         overall = float(np.average(np.log(ratio), weights=where + 1e-9))
         shared = np.abs(error.clip(min(0, overall), max(0, overall)))

@@ -19,8 +19,9 @@ from pacsrnet.prompts.view import View
 
 _AROUND_BOTH = 0.35
 """The margin of the closer looks around a subject and its shadow, in subject sizes."""
-_MAYBE_SUBJECT = 0.1
-"""A shoe that is bleached is worse than a sliver of shadow that stays beside it."""
+_DOUBT = (1.5, 3.0), (0.1, 0.5)
+"""From what probability a pixel beside a rough mask is spared as subject, by the photo's pixels across each of the
+view's. A bleached shoe is worse than a sliver of shadow beside it, until that sliver is wide enough to be a smudge."""
 _SHADOW_AREAS = (72**2, 54**2)
 """A larger shadow under a dot is also looked at from where it covers these numbers of pixels."""
 
@@ -69,7 +70,7 @@ class Locator:
         if isinstance(prompt, SubjectMask):
             spared = view.mask(np.asarray(prompt.mask))
             if rough:
-                spared = np.maximum(spared, maps.subject >= _MAYBE_SUBJECT)
+                spared = np.maximum(spared, maps.subject >= np.interp(view.width / view.columns, *_DOUBT))
             maps = maps._replace(subject=spared)
         return self._completed(view, maps)
 
@@ -80,7 +81,10 @@ class Locator:
         scales = [(area / max(1, int((first.shadow >= 0.5).sum()))) ** 0.5 for area in _SHADOW_AREAS]
         further = [whole(self.pixels.shape, round(scale * self.usage.size)) for scale in scales if scale < 1]
         view, maps = _mean([*self._looks(further or [view], prompt), (view, first)])
-        return self._completed(view, maps._replace(subject=0 * maps.subject)) if maps.shadow.max() >= 0.5 else None
+        if maps.shadow.max() < 0.5:
+            return None
+        near = self._near(view, maps.shadow)
+        return Shadow(near, (carried(maps.shadow, view, near) + self.look(near, [prompt]).shadow) / 2)
 
     def everywhere(self) -> Shadow | None:
         views = [whole(self.pixels.shape, round(scale * self.usage.size)) for scale in self.settings.whole_scales]
@@ -93,14 +97,17 @@ class Locator:
         networks = cycle((Flipped(self.network), self.network))
         return [(view, self.look(view, [prompt], next(networks))) for view in views]
 
+    def _near(self, view: View, mask: np.ndarray) -> View:
+        """A view of a shadow, with room for what the first looks may have missed of it."""
+        box = Box.around(shadow_area(mask) & (mask >= 0.2), view)
+        box = box.grown(max(0.6 * box.side, 16 * view.width / view.columns))
+        return frame(box, self.pixels.shape, max(3, view.columns / view.width), self.usage.size)
+
     def _completed(self, view: View, seen: Maps) -> Shadow:
         """One more look, close to the shadow and with a dot on it, settles how far it goes."""
-        area = shadow_area(seen.shadow)
         if not self.settings.complete or ShadowDot.kind not in self.usage.prompts:
-            return Shadow(view, seen.shadow * area)
-        box = Box.around(area & (seen.shadow >= 0.2), view)
-        box = box.grown(max(0.6 * box.side, 16 * view.width / view.columns))
-        near = frame(box, self.pixels.shape, max(3, view.columns / view.width), self.usage.size)
+            return Shadow(view, seen.shadow * shadow_area(seen.shadow) * (seen.subject < 0.5))
+        near = self._near(view, seen.shadow)
         far = Maps(*(carried(each, view, near) for each in seen))
         dot = ShadowDot.exact(far.shadow >= min(0.5, far.shadow.max()))
         picture = near.picture(self.pixels)

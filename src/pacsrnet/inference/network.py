@@ -3,19 +3,18 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from pacsrnet.inference.regions import local_mean
+from pacsrnet.inference.regions import blurred, local_mean, ramp
 from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.prompts.encode import OFFSET_X, encode
 from pacsrnet.prompts.kinds import ShadowMask
 from pacsrnet.prompts.view import resize
 
-_COARSE_SHARE = 0.6
+_COARSE_SHARE = 0.8
 
 
 class Maps(NamedTuple):
@@ -97,9 +96,9 @@ class CoarseToFine:
         small = resize(mask, columns, rows)
         guide = encode([ShadowMask(small >= 0.5)], rows, columns)
         coarse = Flipped(self.inner).remove(resize(picture, columns, rows), guide, small)
-        relit = cv2.dilate(small, np.ones((3, 3), np.uint8))
-        colour = local_mean(coarse - resize(fine, columns, rows), relit, 4) * relit[..., None]
-        return (fine + _COARSE_SHARE * resize(colour, *mask.shape[::-1])).clip(0, 1)
+        relit = ramp(np.log((fine.mean(axis=2) + 0.02) / (picture.mean(axis=2) + 0.02)), 0.02, 0.2) * blurred(mask, 1)
+        colour = local_mean(coarse - resize(fine, columns, rows), resize(relit, columns, rows), 4)
+        return (fine + _COARSE_SHARE * relit[..., None] * resize(colour, *mask.shape[::-1])).clip(0, 1)
 
 
 def _flipped(array: np.ndarray) -> np.ndarray:
