@@ -75,7 +75,8 @@ class _Sheet:
         shapes = [shrunk(tiles[0].pixels, largest).shape[:2] for _, tiles in plate.rows]
         self.side = side = (widest := max(width for _, width in shapes)) * -(-192 // widest)
         inches = min(_WIDEST, _PAGE / len(plate.columns))
-        points = min(_POINTS, 10 * inches)
+        longest = max(len(word) for title in plate.columns for word in title.split() or [""])
+        points = min(_POINTS, 10 * inches, 124 * inches / max(1, min(longest, 18)))  # So that a name stays whole.
         self.font: dict[str, Any] = {"fontsize": points, "ha": "center", "va": "center"}
         line, gap, letters = round(1.45 * points / 72 * side / inches), max(2, side // 50), int(inches * 125 / points)
         titles = [textwrap.fill(title, letters) for title in plate.columns]

@@ -206,7 +206,7 @@ def _banner(module: ShadowRemoval, data: ShadowData, hardware: Hardware, folder:
     log.info("Devices  %s", hardware)
     if step:
         log.info("Resuming at step %d of %d.", step, config.train.max_steps)
-    if config.recipe == "paper" and hardware.accelerator == "cpu":
+    if config.recipe in ("paper", "release") and hardware.accelerator == "cpu":
         with seeded_objective(config) as objective:
             began = time.perf_counter()
             objective(made_up_batch(2, 64))["total"].backward()
@@ -215,4 +215,4 @@ def _banner(module: ShadowRemoval, data: ShadowData, hardware: Hardware, folder:
         estimate = (
             f"{hours / 24:.0f} days" if hours > 48 else f"{hours:.1f} hours" if hours > 1 else f"{hours * 60:.0f} min"
         )
-        log.warning("On this CPU the paper recipe will take about %s. `--recipe quick` takes minutes.", estimate)
+        log.warning("On this CPU the run will take about %s. `--recipe quick` takes minutes.", estimate)
