@@ -7,11 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from pacsrnet import AllShadows, Dot, Line, ShadowDot
+from pacsrnet import AllShadows, Dot, InputError, Line, ShadowDot
 from pacsrnet.prompts import encode as channels
-from pacsrnet.prompts.draw import deepest_path, deepest_point, hand_prompt, largest_part
+from pacsrnet.prompts.draw import exact_prompt, hand_prompt
 from pacsrnet.prompts.encode import encode
+from pacsrnet.prompts.geometry import deepest_path, deepest_point, largest_part
+from pacsrnet.prompts.kinds import KINDS
+from pacsrnet.prompts.marks import marked
 from pacsrnet.prompts.masks import binarise
+from pacsrnet.prompts.view import View
 
 
 def blob(seed, shape=(20, 26)):
@@ -63,6 +67,23 @@ def test_the_fields_point_away_from_the_mark_with_x_first():
     assert planes[channels.STROKE, 10, 30] == planes[channels.NEARNESS, 10, 30] == 1
     assert planes[channels.OFFSET_X, 10, 5] < 0 < planes[channels.OFFSET_X, 10, 38]
     assert planes[channels.OFFSET_Y, 2, 30] < 0 < planes[channels.OFFSET_Y, 25, 30]
+
+
+def test_an_unknown_kind_is_an_error():
+    with pytest.raises(InputError, match=r"Unknown prompt kind 'lines'\. Did you mean 'line'"):
+        exact_prompt("lines", blob(0))
+    with pytest.raises(InputError, match="Unknown prompt kind 'box'"):
+        hand_prompt("box", blob(0), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "all_shadows"])
+def test_every_kind_is_moved_marked_and_encoded_on_what_it_points_at(kind):
+    prompt = exact_prompt(kind, box(20, 8, 30, 28)).checked(32, 40, lambda mask, _: mask)
+    moved, expected = prompt.moved(View(10, 0, 30, 32, 90, 96)), box(30, 24, 60, 84, 96, 90)
+    drawn = [marked(np.zeros((96, 90, 3), np.uint8), [moved]).any(axis=2)]
+    drawn += [] if kind == "keep" else [encode([moved], 96, 90)[prompt.plane] > 0]
+    for marks in drawn:
+        assert marks.any() and expected[marks].mean() > 0.9
 
 
 def test_prompt_kinds_look_different():

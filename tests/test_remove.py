@@ -6,20 +6,19 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 import torch
 from helpers import box, ground, run, save, shaded
 from PIL import Image
 
-from pacsrnet import AllShadows, Dot, InputError, Line, ShadowDot, ShadowMask, ShadowRemover, SubjectMask
+from pacsrnet import AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowMask, ShadowRemover, SubjectMask
 from pacsrnet.data.scenes.source import SceneSplit
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
 from pacsrnet.models.weights import SHIPPED
-from pacsrnet.prompts.draw import deepest_point, exact_prompt
-from pacsrnet.prompts.view import View
+from pacsrnet.prompts.draw import exact_prompt
+from pacsrnet.prompts.geometry import deepest_point
 
 
 def error(picture, sample):
@@ -58,6 +57,49 @@ def test_a_session_answers_as_separate_calls_do(remover, scene):
         assert np.array_equal(
             session.predict(prompts, strength).image, remover.predict(scene[2].image, prompts, strength).image
         )
+
+
+def test_undo_and_redo_run_no_network_but_an_edited_mask_does(remover, scene, monkeypatch):
+    session, brushed = remover.open(scene[2].image), scene[1].shadow.copy()
+    prompts = [SubjectMask(scene[0].subjects[0]), ShadowMask(brushed), Keep(box(0, 0, 160, 320, 320, 320))]
+    expected, calls, remove = session.predict(prompts).image, [], remover.network.remove
+    monkeypatch.setattr(remover.network, "remove", lambda *arguments: calls.append(1) or remove(*arguments))
+    session.predict(prompts[:1])
+    assert np.array_equal(session.predict([replace(each) for each in prompts]).image, expected) and not calls
+    brushed[:5, :5] = True
+    session.predict(prompts)
+    assert calls
+
+
+def test_keep_undoes_earlier_prompts_with_a_soft_edge_and_not_later_ones(remover):
+    shadow, kept = box(20, 30, 140, 70, 100, 160), box(0, 0, 80, 100, 100, 160)
+    photo = shaded(np.full((100, 160, 3), 200, np.uint8), shadow)
+    session = remover.open(photo)
+    removed, result = session.predict(ShadowMask(shadow)), session.predict([ShadowMask(shadow), Keep(kept)])
+    assert np.array_equal(result.image[kept], photo[kept]) and not result.mask[kept].any()
+    assert np.array_equal(result.image[:, 84:], removed.image[:, 84:])
+    assert 100 < result.image[50, 80, 0] < result.image[50, 81, 0] < removed.image[50, 81, 0]
+    assert np.array_equal(session.predict([Keep(kept), ShadowMask(shadow)]).image, removed.image)
+    alone = session.predict(Keep(kept))
+    assert np.array_equal(alone.image, photo) and not (alone.found or alone.missed or alone.notices)
+
+
+def test_the_selected_subjects_are_given_back(remover, scene):
+    first, second = scene[2].subjects
+    result = remover.predict(scene[2].image, [SubjectMask(first), Dot(*deepest_point(second))])
+    assert result.subject[first].all() and result.subject[second].mean() > 0.7
+    assert (result.subject & ~first & ~second).sum() < 0.3 * second.sum()
+    result.save_subject("subject.png")
+    assert np.array_equal(np.array(Image.open("subject.png")) > 127, result.subject)
+
+
+@pytest.mark.parametrize("prompts", [["dot", "line", "subject"], ["dot", "subject", "several"], []])
+def test_weights_that_do_not_zoom_see_the_whole_photo(remover, scene, prompts):
+    sample, usage = scene[2], replace(remover.weights.usage, prompts=prompts, size=160, zoom=0)
+    asked = [SubjectMask(each) for each in sample.subjects] if prompts else ShadowMask(sample.shadow)
+    result = ShadowRemover(replace(remover.weights, usage=usage)).predict(sample.image, asked)
+    assert error(result.image, sample) < 0.7 * error(sample.image, sample)
+    assert np.array_equal(result.subject, np.any(sample.subjects, axis=0) & bool(prompts))
 
 
 def test_strength_softens(remover, scene):

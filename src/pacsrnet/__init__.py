@@ -14,7 +14,9 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 from pacsrnet.errors import InputError
 
 if TYPE_CHECKING:
-    from pacsrnet.inference.remover import Result, ShadowRemover
+    from pacsrnet.inference.remover import ShadowRemover
+    from pacsrnet.inference.result import Result
+    from pacsrnet.inference.settings import Settings
     from pacsrnet.prompts.kinds import AllShadows, Dot, Keep, Line, ShadowDot, ShadowMask, SubjectMask
 
 __all__ = [
@@ -24,16 +26,18 @@ __all__ = [
     "Keep",
     "Line",
     "Result",
+    "Settings",
     "ShadowDot",
     "ShadowMask",
     "ShadowRemover",
     "SubjectMask",
 ]
+_MODULES = {"Result": "inference.result", "Settings": "inference.settings", "ShadowRemover": "inference.remover"}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `pacsrnet --help` does not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module 'pacsrnet' has no attribute {name!r}")
-    module = "inference.remover" if name in ("Result", "ShadowRemover") else "prompts.kinds"
+    module = _MODULES.get(name, "prompts.kinds")
     return getattr(import_module(f"pacsrnet.{module}"), name)

@@ -17,7 +17,7 @@ _BORDER, _SIDE = 3, 9
 """The border reaches this many pixels either way from the shadow's edge, and its two sides this many."""
 _ALONG = 4.0
 """The sides' colours are averaged over about this many pixels."""
-_SLACK = np.float32([1.5, 0.5, 0.5])
+_SLACK = np.array([1.5, 0.5, 0.5], np.float32)
 """Ground varies by itself, in lightness above all, so shared steps this small stay."""
 _PLAIN = 1.5
 """Ground is plain where its lightness strays by less than this from its mean."""

@@ -14,6 +14,7 @@ from pacsrnet.prompts.view import View, white
 
 CELL = 12
 """The side of a piece of borrowed ground, in the view's pixels."""
+_LAB_WEIGHTS = np.array([0.5, 1, 1], np.float32)
 _SMOOTH = 6.0
 """What is coarser than this many of the view's pixels is never borrowed."""
 
@@ -43,7 +44,7 @@ class Donors:
         unevenness = np.sqrt((in_cell(soft * soft) - in_cell(soft) ** 2).sum(axis=2).clip(0))
         free = in_cell(taken.astype(np.float32)) < 1e-4
         sources = 3 * np.argwhere(free[: max(0, rows - CELL) : 3, : max(0, columns - CELL) : 3])
-        # Ground is borrowed, not things on it: a cell that is far more uneven than the shadow's surroundings holds some.
+        # Ground is borrowed, not things on it: a cell far more uneven than the shadow's surroundings holds some.
         beside = free & (distance_to(relit.support > 0) < 2 * CELL)
         usual = np.median(unevenness[beside]) if beside.any() else np.inf
         sources = sources[unevenness[*sources.T] <= 1.5 * usual + 0.5]
@@ -53,7 +54,7 @@ class Donors:
         shifts, likeness = {}, np.zeros(taken.shape, np.float32)
         needed = in_cell((relit.support > 0).astype(np.float32))[::CELL, ::CELL] > 1e-4
         for top, left in (CELL * np.argwhere(needed)).tolist() if len(sources) else ():
-            unlike = np.sqrt(np.square(colours - colour[top, left]) @ np.float32([0.5, 1, 1]))
+            unlike = np.sqrt(np.square(colours - colour[top, left]) @ _LAB_WEIGHTS)
             # Scale and focus change with depth, which is up and down the picture, so its own rows count as nearer.
             best = int((unlike + cost + 0.25 * np.hypot(3 * (ys - top), xs - left) / CELL).argmin())
             cost += np.maximum(abs(ys - ys[best]), abs(xs - xs[best])) < 0.7 * CELL  # Repeats show.

@@ -49,7 +49,6 @@ def settled(picture: np.ndarray, far: Maps, close: Maps, subject: np.ndarray, op
         return far.shadow * ~subject
     light, beyond = cv2.blur(np.log(picture.mean(axis=2) + 0.02), (3, 3)), distance_to(sure)
     sun, dark = np.percentile(light[lit], 75), np.median(light[sure])
-    depth = sun - dark
     claimed, seen = far.shadow + close.shadow, far.every_shadow + close.every_shadow
     darker = light < dark - _DARKER * (sun - dark)
     free = (distance_to(subject) > 2) & (beyond > 2)

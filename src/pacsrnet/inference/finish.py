@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -84,7 +85,7 @@ def _strips(cells: Place, view: View) -> Iterator[tuple[Place, Place]]:
     )
     count = min(math.ceil(size / _STRIP_PIXELS), rows.stop - rows.start)
     bounds = np.linspace(rows.start, rows.stop, count + 1).round().astype(int).tolist()
-    for top, bottom in zip(bounds, bounds[1:], strict=False):
+    for top, bottom in pairwise(bounds):
         seen = slice(max(rows.start, top - _OVERLAP), min(rows.stop, bottom + _OVERLAP))
         yield (slice(top, bottom), columns), (seen, columns)
 

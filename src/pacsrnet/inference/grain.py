@@ -14,7 +14,7 @@ import numpy as np
 from pacsrnet.inference.regions import local_mean, ramp
 from pacsrnet.prompts.view import resize
 
-_OPPONENT = np.float32([[0.3, 0.59, 0.11], [0.5, -0.42, -0.08], [-0.17, -0.33, 0.5]])
+_OPPONENT = np.array([[0.3, 0.59, 0.11], [0.5, -0.42, -0.08], [-0.17, -0.33, 0.5]], np.float32)
 """Light and two colour differences, whose noise is matched apart."""
 _STANDS_OUT = 4.5
 """In typical amplitudes: three standard deviations of normal noise."""
@@ -82,17 +82,13 @@ class _Channel:
             """About the median amplitude nearby: square roots keep a few strong lines from counting."""
             return local_mean(root, weights, max(_WINDOW / step, 1.5)) ** 2 + 1e-4
 
-        def clipped(detail: np.ndarray, amplitude: np.ndarray) -> np.ndarray:
-            limit = large(_STANDS_OUT * amplitude)
-            return cv2.min(cv2.max(detail, -limit), limit)
-
         clear, root = (1 - zones.seam) * zones.ground, roots(own)
         has = typical(root, clear * zones.relit**2 + 1e-3 * zones.relit)
         beside, offered = typical(root, clear * np.square((1 - zones.relit) ** 2)), typical(roots(lent), zones.alike)
         wants = offered.clip(0.7 * beside, 1.2 * beside)  # Donors lie further off, where the focus may differ.
         usual = np.maximum(has, wants)
-        grain = clipped(own, usual)
-        marks = own - grain
+        marks = own * (np.abs(own) * large(2 / (_STANDS_OUT * usual)) - 1.5).clip(0, 1)
+        grain = own - marks
 
         ratio, reach = self._needed(wants / has, octave, zones.relit * zones.alike), zones.relit * zones.alike
         scale = 1 + reach * (np.minimum(ratio, _MOST_GAIN) - 1)
@@ -105,7 +101,9 @@ class _Channel:
         trust = 1 - zones.alike * (1 - trust)
         lacking = reach * np.maximum(0, 1 - (scale / ratio) ** 2)
         share = np.minimum(wants / offered, 1.5) * np.sqrt(np.maximum(0, 1 - trust**2 * (1 - lacking)))
-        return grain * large(scale * trust - 1) + marks * large(trust - 1) + clipped(lent, offered) * large(share)
+        limit = large(_STANDS_OUT * offered)  # The donors' own marks are not copied.
+        borrowed = cv2.min(cv2.max(lent, -limit), limit) * large(share)
+        return grain * large(scale * trust - 1) + marks * large(trust - 1) + borrowed
 
     def _needed(self, ratio: np.ndarray, octave: int, where: np.ndarray) -> np.ndarray:
         """The network's own detail is its best guess at the ground, so it changes only where it is plainly off.

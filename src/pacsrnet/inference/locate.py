@@ -92,6 +92,20 @@ class Locator:
         area = shadow_area(maps.shadow, self.settings.unasked)
         return Shadow(view, maps.shadow * area) if area.any() else None
 
+    def is_shadow_itself(self, selected: np.ndarray, its_shadow: Shadow | None) -> bool:
+        """Whether a selection looks like a shadow, and more so than what was taken for its shadow.
+
+        A dark subject against the light may look like one too, but then its shadow does so all the more.
+        """
+        if AllShadows.kind not in self.usage.prompts:
+            return False
+        box = Box.around(selected)
+        view = frame(box.square(3 * box.side), self.pixels.shape, self.usage.zoom / box.side, self.usage.size)
+        shade = self.look(view, [AllShadows()]).shadow
+        covers = [view.mask(selected), *([carried(its_shadow.mask, its_shadow.view, view)] if its_shadow else [])]
+        own, *other = (float(np.average(shade, weights=cover + 1e-9)) for cover in covers)
+        return own > max([0.5, *other])
+
     def _looks(self, views: Sequence[View], prompt: Prompt) -> list[tuple[View, Maps]]:
         """Every other one is of the mirror image."""
         networks = cycle((Flipped(self.network), self.network))

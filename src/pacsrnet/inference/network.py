@@ -79,7 +79,7 @@ class Mirrored:
 
 @dataclass(frozen=True)
 class CoarseToFine:
-    """Takes the colours mostly from a smaller picture, where the network sees the whole shadow and its surroundings at once."""
+    """Takes the colours mostly from a smaller picture, where the network sees more of the ground at once."""
 
     inner: Network
     size: int

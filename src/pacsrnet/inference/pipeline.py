@@ -90,34 +90,31 @@ class Pipeline:
     def _of_subject(self, prompt: Prompt) -> Step:
         if isinstance(prompt, SubjectMask):
             subject = np.asarray(prompt.mask)
-            return _step(
-                self._removed(self._locator.of_subject(prompt, Box.around(subject)), subject), [prompt], subject
-            )
-        notices = []
+            shadow = self._locator.of_subject(prompt, Box.around(subject))
+            return _step(self._removed(shadow, subject), [prompt], subject)
         try:
-            if self.segment is not None:
-                if (found := self.segment(prompt.points_on())) is not None:
-                    shadow = self._locator.of_subject(SubjectMask(found), Box.around(found), rough=True)
-                    return _step(self._removed(shadow, found), [prompt], found)
-                notices = [f"The segmenter found no subject for {prompt.described()}, so a rougher guess was used."]
-            subject, box = self._guessed(prompt)
+            if self.segment is None:
+                return self._unsegmented(prompt)
+            if (selected := self.segment(prompt.points_on())) is None:
+                notice = f"The segmenter found no subject for {prompt.described()}, so a rougher guess was used."
+                return self._unsegmented(prompt, [notice])
         except OnBackground:
-            notice = (
-                f"Nothing was changed for {prompt.described()}, which is on ground, sky or a wall. Point at a subject."
-            )
-            return Step(None, None, [notice])
-        shadow = self._locator.of_subject(prompt, box)
-        return _step(self._removed(shadow), [prompt], subject, notices)
+            return _misplaced(prompt, "ground, sky or a wall")
+        shadow = self._locator.of_subject(SubjectMask(selected), Box.around(selected), rough=True)
+        if self._locator.is_shadow_itself(selected, shadow):
+            return _misplaced(prompt, "a shadow")
+        return _step(self._removed(shadow, selected), [prompt], selected)
 
-    def _guessed(self, prompt: Prompt) -> tuple[np.ndarray, Box]:
-        """Without the segmenter, the network's own map of the subject tells its size. Raises `OnBackground`."""
+    def _unsegmented(self, prompt: Prompt, notices: Sequence[str] = ()) -> Step:
+        """The network's own map of the subject tells its size. Raises `OnBackground`."""
         view = whole(self.pixels.shape, round(_GUESS * self.usage.zoom))
         guess, points = self._locator.look(view, [prompt], Mirrored(self.network)).subject, prompt.points_on()
         if is_background(pieces_under(guess >= 0.5, prompt.moved(view).points_on())):
             raise OnBackground
         subject, marked = self._selected(prompt, view, guess), Box(*points.min(axis=0), *np.ptp(points, axis=0))
-        usual = marked.square(max(1.6 * marked.side, 0.3 * max(self.pixels.shape)))
-        return subject, Box.around(subject).joined(marked) if subject.any() else usual
+        usual = marked.square(max(1.1 * marked.side, 0.3 * max(self.pixels.shape)))
+        shadow = self._locator.of_subject(prompt, Box.around(subject).joined(marked) if subject.any() else usual)
+        return _step(self._removed(shadow), [prompt], subject, notices)
 
     def _removed(self, shadow: Shadow | None, subject: np.ndarray | None = None) -> Patch | None:
         if shadow is None or not (area := shadow_area(shadow.mask)).any():
@@ -132,6 +129,11 @@ class Pipeline:
         cover = np.zeros_like(mask) if subject is None else view.mask(subject)
         relit = relight(network, self.pixels, view, mask, guides, cover)
         return finish(relit, self.pixels, subject, self.grey, self.settings)
+
+
+def _misplaced(prompt: Prompt, where: str) -> Step:
+    advice = "Point at the subject that casts the shadow, or use a shadow dot."
+    return Step(None, None, [f"Nothing was changed for {prompt.described()}, which seems to be on {where}. {advice}"])
 
 
 def _step(

@@ -6,7 +6,8 @@ import numpy as np
 
 def pieces_with(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """The connected pieces of a boolean mask that hold one of the seeds."""
-    count, pieces = cv2.connectedComponents(mask.view(np.uint8))
+    count, labels = cv2.connectedComponents(mask.view(np.uint8))
+    pieces = np.asarray(labels, np.int32)
     chosen = np.zeros(count, bool)
     chosen[pieces[seeds & mask]] = True
     return chosen[pieces]

@@ -21,12 +21,12 @@ class Candidate(NamedTuple):
     """The share of the mask that stays when its threshold goes from a logit of -1 to 1."""
 
 
-class OnBackground(Exception):  # noqa: N818
+class OnBackground(Exception):
     """The points are on ground, sky or a wall."""
 
 
 def is_background(mask: np.ndarray) -> bool:
-    """Subjects lie in a picture, while ground, sky and walls run out of it: they fill it, cross it or line its frame."""
+    """A subject lies in a picture. Ground, sky and walls run out of it: they fill it, cross it or line its frame."""
     down, across = (max(1, round(0.04 * side)) for side in mask.shape)
     edges = mask[:down].any(0), mask[-down:].any(0), mask[:, :across].any(1), mask[:, -across:].any(1)
     crosses = mask.any(axis=0).mean() > 0.98

@@ -3,7 +3,6 @@
 import numpy as np
 
 from pacsrnet.prompts.base import Prompt
-from pacsrnet.prompts.geometry import deepest_path, deepest_point, hand_drawn, largest_part  # noqa: F401
 from pacsrnet.prompts.kinds import ShadowMask, prompt_class
 
 

@@ -1,7 +1,6 @@
 """A box of a picture, resized: what the network sees. It takes pictures, masks and points along."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
@@ -45,6 +44,3 @@ class View:
             (x - self.left + 0.5) * self.columns / self.width - 0.5,
             (y - self.top + 0.5) * self.rows / self.height - 0.5,
         )
-
-    def prompt(self, prompt: Any) -> Any:
-        return prompt.moved(self)
