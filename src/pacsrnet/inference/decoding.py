@@ -136,13 +136,13 @@ def _from_libvips(image: pyvips.Image, content: bytes, name: str) -> Decoded:
 def _from_heic(content: bytes, name: str) -> Decoded:
     """libvips' wheel has no HEVC decoder. libheif gives the picture upright."""
     heic = pi_heif.open_heif(io.BytesIO(content), convert_hdr_to_8bit=False)
-    _check_size(*heic.size, name)
+    _check_size(heic.size[0], heic.size[1], name)
     pixels = np.asarray(heic)[:, : heic.size[0]].copy()  # The array is a view of memory that is freed with `heic`.
     return Decoded(np.atleast_3d(pixels), Metadata.from_info(heic.info))
 
 
 def _from_pillow(picture: Image.Image, name: str) -> Decoded:
-    _check_size(*picture.size, name)
+    _check_size(picture.width, picture.height, name)
     picture = ImageOps.exif_transpose(picture)
     metadata = Metadata.from_info(picture.info)
     if picture.mode.startswith("I"):

@@ -184,4 +184,4 @@ def _changes(copy: np.ndarray, photo: np.ndarray, name: str) -> np.ndarray:
             f"{name} is a copy of the photo on which the paint cannot be told from other changes. "
             "Save the marked part in white on plain black."
         )
-    return is_paint[pieces]
+    return is_paint[pieces.astype(np.intp)]
