@@ -31,11 +31,11 @@ class Metadata:
     xmp: bytes | None = None
     resolution: tuple[float, float] | None = None
     """Pixels per millimetre, across and down."""
-    text: Mapping[str, object] = field(default_factory=dict)
+    text: Mapping[Any, object] = field(default_factory=dict)
     """A PNG's text chunks."""
 
     @classmethod
-    def of(cls, image: pyvips.Image, text: Mapping[str, object]) -> "Metadata":
+    def of(cls, image: pyvips.Image, text: Mapping[Any, object]) -> "Metadata":
         names = ("icc-profile-data", "exif-data", "xmp-data")
         profile, exif, xmp = (image.get(name) if image.get_typeof(name) else None for name in names)
         return cls(profile, exif, xmp, (image.xres, image.yres), text)
