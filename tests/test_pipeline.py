@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, box, ground, shaded
 from PIL import Image
 
-from pacsrnet import Dot, Settings, ShadowMask, SubjectMask
+from pacsrnet import Dot, InputError, Settings, ShadowMask, SubjectMask
 from pacsrnet.inference import finish as finishing
 from pacsrnet.inference.casts import evened
 from pacsrnet.inference.extent import settled
@@ -63,6 +63,12 @@ def test_a_loose_brush_removes_the_shadow_and_lightens_nothing_around_it(remover
     result = remover.predict(photo, ShadowMask(brushed)).image
     around = brushed & (distance_to(SHADOW) > 4)
     assert traces(result, SHADOW, SUBJECT)[0] < 4 and abs(result[around].mean() - photo[around].mean()) < 2
+
+
+@pytest.mark.parametrize("wrong", [{"fields": ()}, {"closer": (0,)}, {"unasked": 2}, {"close_size": 0}])
+def test_a_setting_out_of_range_is_named(wrong):
+    with pytest.raises(InputError, match=f"Settings.{next(iter(wrong))}"):
+        Settings(**wrong)
 
 
 def with_segmenter(remover, monkeypatch, answer):

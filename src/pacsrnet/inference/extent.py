@@ -1,6 +1,6 @@
 """How far a shadow goes. The network's belief can fade in the middle of even shade, but a shadow ends at light."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -47,54 +47,63 @@ def settled(picture: np.ndarray, far: Maps, close: Maps, subject: np.ndarray, op
     lit = ~subject & (distance_to(found) > 2) & (distance_to(found) < 6)
     if not (sure.any() and lit.any()):
         return far.shadow * ~subject
-    light, beyond = cv2.blur(np.log(picture.mean(axis=2) + 0.02), (3, 3)), distance_to(sure)
-    sun, dark = np.percentile(light[lit], 75), np.median(light[sure])
-    claimed, seen = far.shadow + close.shadow, far.every_shadow + close.every_shadow
-    darker = light < dark - _DARKER * (sun - dark)
-    free = (distance_to(subject) > 2) & (beyond > 2)
-
-    beside = (beyond < 4) | found
-    near = distance_to(found) < _GAP * Box.around(found).side + 4
-
-    def pieces(shade: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-        """Those beside the shadow, each with the share of the ground around it that is brighter."""
-        for piece in _largest(shade & ~subject & (beyond > 2), near):  # The rim would join them all.
-            own, away = np.median(light[piece]), distance_to(piece)
-            rim = (away > 1.5) & (away < 4) & free & ~shade
-            unseen = 2.5 * (piece.sum() - piece[1:-1, 1:-1].sum())
-            yield piece, (light[rim] > own + max(0.3 * (sun - own), 0.04)).sum() / max(1, rim.sum() + unseen)
-
-    joined, left, theirs = np.zeros((3, *found.shape), bool)
-    any_shadow = np.maximum(far.every_shadow, close.every_shadow)
-    for shade in (np.maximum(far.shadow, close.shadow) >= _SHADE, any_shadow >= _SHADE):
-        for piece, lit_rim in pieces(shade | found):
-            owned = claimed[piece].sum() / seen[piece].sum()
-            dead_end = not (piece & open_edges).any() and piece.sum() * (1 - owned) < 1.5 * found.sum()
-            scrap, touches = piece.sum() < _SCRAP * found.sum(), (piece & beside).any()
-            if darker[piece].mean() > 0.5:
-                left |= piece & (lit_rim < _DARK_RIM and distance_to(~piece).max() > _WIDER * distance_to(~sure).max())
-            elif owned < _OWNED and not scrap:
-                theirs |= piece
-            elif (
-                dead_end
-                and (touches or not (piece & ~free).any())
-                and lit_rim >= _LIT_RIM
-                and found[piece].mean() < _DECIDED
-            ):
-                joined |= pieces_with(piece & (found | ~darker), beside if touches else near)
-
-    level = np.where(distance_to(joined) <= 2.5, np.maximum(far.shadow, seen / 2), far.shadow)
-    level /= np.sqrt(np.maximum(cv2.dilate(level, np.ones((7, 7), np.uint8)), 0.2))  # Raises what is kept but faint.
-    kept = ((found & ~left) | joined) & ~theirs
-    if left.any():
+    light = cv2.blur(np.log(picture.mean(axis=2) + 0.02), (3, 3))
+    sun, dark = float(np.percentile(light[lit], 75)), float(np.median(light[sure]))
+    joined, building, neighbours = _Shade(found, sure, subject, light, sun, dark).sorted(far, close, open_edges)
+    kept = ((found & ~building) | joined) & ~neighbours
+    if building.any():
         kept = largest_part(kept)
+
+    seen = (far.every_shadow + close.every_shadow) / 2
+    level = np.where(distance_to(joined) <= 2.5, np.maximum(far.shadow, seen), far.shadow)
+    level /= np.sqrt(np.maximum(cv2.dilate(level, np.ones((7, 7), np.uint8)), 0.2))  # Raises what is kept but faint.
     solid = distance_to(distance_to(kept) > 1) > 2.5  # Over its pinholes, and clear of its border.
-    return (
-        np.maximum(ramp(level, 0.25, 0.75), solid)
-        * (distance_to(kept) <= 2.5 + 2 * left)
-        * ramp(blurred(left, 2), 0.9, 0.1)
-        * ~subject
-    )
+    penumbra = ramp(blurred(building, 2), 0.9, 0.1)  # The building's shade gets a new edge, which should be soft.
+    return np.maximum(ramp(level, 0.25, 0.75), solid) * (distance_to(kept) <= 2.5 + 2 * building) * penumbra * ~subject
+
+
+@dataclass(frozen=True, eq=False)
+class _Shade:
+    found: np.ndarray
+    sure: np.ndarray
+    subject: np.ndarray
+    light: np.ndarray
+    """The log of each pixel's brightness. `sun` and `dark` are its values beside the shadow and in it."""
+    sun: float
+    dark: float
+
+    def sorted(self, far: Maps, close: Maps, open_edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The doubtful pieces that join the shadow, those that are a building's shade, and neighbours' shadows."""
+        found, beyond = self.found, distance_to(self.sure)
+        free = (distance_to(self.subject) > 2) & (beyond > 2)
+        beside, near = (beyond < 4) | found, distance_to(found) < _GAP * Box.around(found).side + 4
+        darker = self.light < self.dark - _DARKER * (self.sun - self.dark)
+        claimed, seen = far.shadow + close.shadow, far.every_shadow + close.every_shadow
+        joined, building, neighbours = np.zeros((3, *found.shape), bool)
+        for maps in ((far.shadow, close.shadow), (far.every_shadow, close.every_shadow)):
+            shade = (np.maximum(*maps) >= _SHADE) | found
+            for piece in _largest(shade & ~self.subject & (beyond > 2), near):  # The rim would join them all.
+                lit_rim, owned = self._lit_rim(piece, free & ~shade), claimed[piece].sum() / seen[piece].sum()
+                scrap, touches = piece.sum() < _SCRAP * found.sum(), (piece & beside).any()
+                dead_end = not (piece & open_edges).any() and piece.sum() * (1 - owned) < 1.5 * found.sum()
+                on_subject = not touches and (piece & ~free).any()
+                if darker[piece].mean() > 0.5:
+                    wide = distance_to(~piece).max() > _WIDER * distance_to(~self.sure).max()
+                    building |= piece & (wide and lit_rim < _DARK_RIM)
+                elif scrap and np.median(self.light[piece]) > (self.sun + self.dark) / 2:
+                    continue  # A gap of light, or a stain.
+                elif owned < _OWNED and not scrap:
+                    neighbours |= piece
+                elif dead_end and not on_subject and lit_rim >= _LIT_RIM and found[piece].mean() < _DECIDED:
+                    joined |= pieces_with(piece & (found | ~darker), beside if touches else near)
+        return joined, building, neighbours
+
+    def _lit_rim(self, piece: np.ndarray, ground: np.ndarray) -> float:
+        """The share of the ground around a piece that is brighter. What lies outside the view counts as dark."""
+        own, away = np.median(self.light[piece]), distance_to(piece)
+        rim = ground & (away > 1.5) & (away < 4)
+        unseen = 2.5 * (piece.sum() - piece[1:-1, 1:-1].sum())
+        return float((self.light[rim] > own + max(0.3 * (self.sun - own), 0.04)).sum() / max(1, rim.sum() + unseen))
 
 
 def _largest(mask: np.ndarray, seeds: np.ndarray, most: int = 12) -> list[np.ndarray]:

@@ -87,7 +87,7 @@ class _Channel:
         beside, offered = typical(root, clear * np.square((1 - zones.relit) ** 2)), typical(roots(lent), zones.alike)
         wants = offered.clip(0.7 * beside, 1.2 * beside)  # Donors lie further off, where the focus may differ.
         usual = np.maximum(has, wants)
-        marks = own * (np.abs(own) * large(2 / (_STANDS_OUT * usual)) - 1.5).clip(0, 1)
+        marks = own * (np.abs(own) * large(2 / (_STANDS_OUT * usual)) - 2).clip(0, 1)
         grain = own - marks
 
         ratio, reach = self._needed(wants / has, octave, zones.relit * zones.alike), zones.relit * zones.alike

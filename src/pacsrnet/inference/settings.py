@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pacsrnet.errors import InputError, check_range
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -12,22 +14,33 @@ class Settings:
     closer: tuple[float, ...] = (1.4, 2.0, 2.8)
     """Further looks at the subject and its shadow, as multiples of the trained scale."""
     whole_scales: tuple[float, ...] = (1.0, 0.75, 0.56)
-    """Looks at the whole photo, for prompts without a subject, as multiples of the working size."""
+    """Looks at the whole photo, for all shadows, as multiples of the working size."""
     unasked: float = 0.8
     """How sure the network must be, somewhere in a shadow that nothing points at."""
     complete: bool = True
-    """Whether a shadow is followed into the dead ends of the shade that it is part of."""
+    """Whether doubtful shade beside a subject's shadow joins it or leaves it, piece by piece."""
 
     margin: float = 0.35
     """The lit ground around a shadow in the close view, in shadow sizes."""
     close_size: int = 320
     """The close view has at most this number squared of pixels."""
     coarse_size: int = 128
-    """Its colours come from a copy with this number squared of pixels. 0 turns that off."""
+    """Its colours come mostly from a copy with this number squared of pixels. 0 turns that off."""
 
     match_colour: bool = True
-    """Whether a step in colour that most of the shadow's border shares is taken out."""
+    """Whether a cast, a faint remainder and an outline are taken out."""
     match_grain: bool = True
     """Whether the relit ground gets the grain and colour noise of the lit ground nearby."""
     borrow: bool = True
     """Whether detail is borrowed from lit ground along the border, and where the shadow had left none."""
+
+    def __post_init__(self) -> None:
+        if not self.fields or not self.whole_scales:
+            raise InputError("Settings.fields and Settings.whole_scales each need at least one value.")
+        for name in ("fields", "closer", "whole_scales"):
+            for scale in getattr(self, name):
+                check_range(f"Settings.{name}", scale, 0.1, 16)
+        check_range("Settings.unasked", self.unasked, 0.5, 1)
+        check_range("Settings.margin", self.margin)
+        check_range("Settings.close_size", self.close_size, 32, 2048)
+        check_range("Settings.coarse_size", self.coarse_size, 0, 2048)
