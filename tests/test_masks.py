@@ -45,6 +45,7 @@ OPAQUE = {
     "40% white on black": drawn([102], [0])[..., 0],
     "40% black on white": drawn([153], [255])[..., 0],
     "red on the photo": drawn(RED, PHOTO),
+    "red on a grey copy": drawn(RED, cv2.cvtColor(PHOTO, cv2.COLOR_RGB2GRAY)[..., None]),
     "white on the photo": drawn(WHITE, PHOTO),
     "black on the photo": drawn(BLACK, PHOTO),
     "40% red on the photo": drawn(0.6 * PHOTO + 0.4 * np.array(RED), PHOTO),

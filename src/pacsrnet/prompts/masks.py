@@ -43,6 +43,8 @@ def binarise(
         elif top == 255 and bands.max() == 1:
             return _brightest(bands) > 0
 
+    if _is_vivid(bands) and _is_grey_picture(_some(bands), photo):
+        return _painted(_chroma(bands))
     if photo is not None and _is_copy(bands, photo):
         return _changes(bands, _eight_bits(photo), name)
     if not _is_drawing(_some(bands)):
@@ -72,8 +74,22 @@ def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return _brightest(np.maximum(first, second) - np.minimum(first, second))
 
 
+def _chroma(bands: np.ndarray) -> np.ndarray:
+    return _brightest(bands) - ~_brightest(~bands)
+
+
 def _is_vivid(bands: np.ndarray) -> bool:
-    return bands.shape[2] > 1 and bool((_brightest(bands) - ~_brightest(~bands)).max() > _VIVID)
+    return bands.shape[2] > 1 and bool(_chroma(bands).max() > _VIVID)
+
+
+def _is_grey_picture(sample: np.ndarray, photo: np.ndarray | None) -> bool:
+    """Whether the mask is mostly a black-and-white copy of a colour photo, so that any colour in it is paint."""
+    if photo is None or (grey := _chroma(sample) <= 2).mean() < 0.5:
+        return False
+    shown = _eight_bits(_some(photo))
+    if (_chroma(shown)[grey] > 4).mean() < 0.05:  # The photo is grey there too, so this may be a plain copy.
+        return False
+    return bool(np.abs(sample.mean(axis=2) - shown.mean(axis=2))[grey].mean() < _FAINT)
 
 
 def _some(pixels: np.ndarray) -> np.ndarray:
