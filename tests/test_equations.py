@@ -77,7 +77,7 @@ def test_large_maps_give_the_same_in_strips_and_in_groups_of_windows():
     torch.testing.assert_close(folded(block)(features), block(features))
     block.local.dilation = block.local.padding = (2, 2)
     assert type(folded(block)) is GatedFeedForward
-    inputs = *torch.randn(3, 301, 2, 4, 3), torch.tensor([0.3, 0.9])
+    inputs = *torch.randn(3, 501, 2, 4, 3), torch.tensor([0.3, 0.9])
     torch.testing.assert_close(OneSoftmax()(*inputs), DenseSparseAttention()(*inputs))
 
 

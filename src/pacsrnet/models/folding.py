@@ -19,7 +19,7 @@ from pacsrnet.models.wavelet import cropped, evened
 Network = TypeVar("Network", bound=nn.Module)
 Kernel = tuple[Tensor, Tensor]
 """A convolution's weight and bias."""
-_WINDOWS, _ROWS = 256, 64
+_WINDOWS, _ROWS = 320, 64
 """How much of a map a CPU works on at a time."""
 
 
