@@ -194,6 +194,15 @@ def test_the_noise_that_brightening_multiplies_is_taken_out_and_a_line_stays():
     assert np.median(line) < 130 and line.max() < 155  # It is fainter where the shadow's edge crossed it.
 
 
+def test_a_joint_that_the_network_fades_keeps_its_depth():
+    lit, faded = sand(2), sand(2)
+    lit[256:264] = faded[256:264] = 70
+    faded[256:264][DISC[256:264]] = 130
+    photo, joint = shaded(lit, DISC), np.s_[258:262, 150:350]
+    assert finished(photo, faded, keep_lines=False)[joint].mean() > 110
+    assert finished(photo, faded)[joint].mean() < 90  # Of the 100 levels that it lies below the ground, 80 remain.
+
+
 def test_a_black_shadow_borrows_texture():
     lit = sand()
     photo = lit * ~DISC[..., None]

@@ -90,7 +90,7 @@ class _Shade:
                 if darker[piece].mean() > 0.5:
                     wide = distance_to(~piece).max() > _WIDER * distance_to(~self.sure).max()
                     building |= piece & (wide and lit_rim < _DARK_RIM)
-                elif scrap and np.median(self.light[piece]) > (self.sun + self.dark) / 2:
+                elif scrap and np.median(self.light[piece]) > self.sun - 0.3 * (self.sun - self.dark):
                     continue  # A gap of light, or a stain.
                 elif owned < _OWNED and not scrap:
                     neighbours |= piece

@@ -12,6 +12,7 @@ from pacsrnet.inference.donors import Donors
 from pacsrnet.inference.edits import Patch, Place, place_of
 from pacsrnet.inference.grain import Zones, regrained
 from pacsrnet.inference.lift import enlarged, lifted
+from pacsrnet.inference.lines import with_lines
 from pacsrnet.inference.regions import blurred, local_mean, ramp
 from pacsrnet.inference.relight import Relit
 from pacsrnet.inference.settings import Settings
@@ -25,6 +26,7 @@ _OVERLAP = 8
 
 def finish(relit: Relit, pixels: np.ndarray, subject: np.ndarray | None, grey: bool, settings: Settings) -> Patch:
     """The photo's new pixels. Those of `subject`, which are booleans at the photo's size, stay bit for bit."""
+    relit = with_lines(relit) if settings.keep_lines else relit
     relit = evened(relit) if settings.match_colour else relit
     view, full = relit.view, white(pixels)
     cells = place_of(relit.support > 0, 3)

@@ -27,6 +27,8 @@ class Settings:
     coarse_size: int = 128
     """Its colours come mostly from a copy with this number squared of pixels. 0 turns that off."""
 
+    keep_lines: bool = True
+    """Whether dark lines in a shadow are kept from fading."""
     match_colour: bool = True
     """Whether a cast, a faint remainder and an outline are taken out."""
     match_grain: bool = True
