@@ -53,7 +53,7 @@ def test_the_wheel_works_outside_the_checkout(scene):
 
     call(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
     [wheel] = Path("dist").glob("*.whl")
-    assert {"pacsrnet/presets/ablations/no_sfi.yaml", "pacsrnet/demo/static/example.jpg"} <= set(
+    assert {"pacsrnet/presets/ablations/no_sfi.yaml", "pacsrnet/demo/static/index.html"} <= set(
         zipfile.ZipFile(wheel).namelist()
     )
     call(sys.executable, "-m", "venv", "--without-pip", "env")
