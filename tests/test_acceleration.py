@@ -2,9 +2,11 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
+from helpers import TINY, read, run
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pacsrnet.config.schema import TrainConfig
@@ -121,3 +123,13 @@ def test_the_paper_recipe_fits_small_cards():
     """An H200 measured 31.3 GiB for 16 samples in bfloat16, eager."""
     for gibibytes, least, most in ((16, 4, 7), (24, 8, 11), (80, 16, 40)):
         assert least <= samples_that_fit(load_config("full", "paper"), gibibytes * 2**30, half=True) <= most
+
+
+@pytest.mark.slow
+def test_a_compiled_run_trains_as_an_eager_one_and_keeps_its_cache(cli):
+    words = ["train", "full", *TINY, "model.prompt_depths=[0,0,0]", "model.removal_depths=[0,0,1]"]
+    cli(*words, "--run-dir=eager").ok()
+    said = run(*words, "train.compile=true", "--run-dir=compiled").ok().out
+    assert "Compiling" in said and "not compiled" not in said and list(Path("compiled/compile-cache").glob("*/*"))
+    ours, theirs = ([row["total"] for row in read(f"{name}/history.json")["train"]] for name in ("compiled", "eager"))
+    assert ours == pytest.approx(theirs, rel=1e-3)

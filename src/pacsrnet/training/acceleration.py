@@ -56,7 +56,7 @@ class TrainingPass:
         with _on_trial(objective):
             expected = self._outcome(objective, batch)
             if objective.network.stages():
-                log.info("Compiling the blocks. At paper scale this takes about three minutes, and less on a resume.")
+                log.info("\nCompiling the blocks. At paper scale this takes a few minutes, and less on a resume.")
                 with self._otherwise("The blocks are not compiled"):
                     compiled = compile_blocks(objective)
                     _require_close(self._outcome(compiled, batch), expected)

@@ -38,6 +38,7 @@ from pacsrnet.training.trainer import make_trainer, validates_at
 
 log = logging.getLogger(__name__)
 OtherCode = Literal["refuse", "rerun", "reuse"]
+_COMPILE_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 _HARMLESS = (
     ".*does not have many workers",
     "The `srun` command is available",
@@ -118,8 +119,10 @@ class Attempt:
 
     def fit(self, step: int) -> None:
         train, folder = self.module.config.train, self.folder
-        if self.hardware.accelerator == "cuda" or train.compile:  # So that a requeue on another node finds it.
-            os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder.compile_cache.resolve()))
+        # Torch fills this in with a temporary folder as it is imported, which a requeue on another node would not find.
+        unchosen = Path(os.environ.get(_COMPILE_CACHE, "torchinductor_")).name.startswith("torchinductor_")
+        if unchosen and (train.compile or self.hardware.accelerator == "cuda"):
+            os.environ[_COMPILE_CACHE] = str(folder.compile_cache.resolve())
         history = HistoryLogger(folder, step)
         history.write()
         checkpoint = callbacks.RollingCheckpoint(folder, history, train.checkpoint_every, step)
