@@ -22,7 +22,7 @@ def extra_losses(config: LossConfig) -> nn.ModuleDict:
         name: build(f"loss.extra.{name}", {key: part[key] for key in part if key != "weight"}, nn.Module)
         for name, part in config.extra.items()
     }
-    return nn.ModuleDict(terms).requires_grad_(False).eval()
+    return nn.ModuleDict({name: term.eval() for name, term in terms.items()}).requires_grad_(False)
 
 
 class Objective(nn.Module):
