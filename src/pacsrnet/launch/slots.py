@@ -13,13 +13,13 @@ import torch
 from pacsrnet.config.schema import Config
 from pacsrnet.models.config import OUR_PARTS
 from pacsrnet.parts import TARGET
-from pacsrnet.training.hardware import Hardware, cpu_count
+from pacsrnet.training.hardware import Hardware, cpu_count, workers_beside_gpu
 
 log = logging.getLogger(__name__)
 _BUSY = 0.1
 """A GPU with more of its memory in use is someone else's. A desktop's display takes less."""
 _PROCESS_BYTES, _BYTES_PER_FEATURE = 1e9, 4e9 / 256**2
-"""On a CPU, the paper-scale network's step on one 256 x 256 sample takes 3.8 GB (docs/performance.md)."""
+"""On a CPU, the paper-scale network's step on one 256 x 256 sample takes under 4 GB (docs/performance.md)."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Slot:
         """Left to itself, each run would start loaders for all the machine's cores."""
         if not self.gpus or config.train.workers is not None:
             return []
-        return [f"train.workers={min(8, max(1, self.cores // len(self.gpus) - 1))}"]
+        return [f"train.workers={workers_beside_gpu(self.cores // len(self.gpus))}"]
 
     def __str__(self) -> str:
         return f"{len(self.gpus)} GPU(s)" if self.gpus else f"{self.cores} core(s)"

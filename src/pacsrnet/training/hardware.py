@@ -30,12 +30,17 @@ def rank_batch(config: Config, ranks: int) -> int:
     return config.train.batch_size // ranks
 
 
+def workers_beside_gpu(cores: int) -> int:
+    """Loader processes for a rank with this many cores, one of which is its own."""
+    return min(8, max(1, cores - 1))
+
+
 def loader_workers(config: Config, devices: int, on_gpu: bool) -> int:
     """Per rank. On a CPU they would only compete with the network."""
     if config.train.workers is not None:
         return config.train.workers
     cores = int(os.environ["SLURM_CPUS_PER_TASK"]) if under_srun() and "SLURM_CPUS_PER_TASK" in os.environ else 0
-    return min(8, max(1, (cores or cpu_count() // devices) - 1)) if on_gpu else 0
+    return workers_beside_gpu(cores or cpu_count() // devices) if on_gpu else 0
 
 
 def samples_that_fit(config: Config, memory: float, half: bool) -> int:
