@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pacsrnet.config.schema import Config
+from pacsrnet.data.config import PATHS
 from pacsrnet.errors import InputError, listed
 from pacsrnet.parts import find_class
 from pacsrnet.training.datamodule import ShadowData
@@ -85,7 +86,7 @@ def check_code(runs: Sequence[Run]) -> None:
 def check_expected(config: Config, expected: str) -> None:
     """What a launched run asks first, since it may have waited for days."""
     if settings_hash(identity(config, ShadowData(config).fingerprint)) != expected:
-        files = filter(None, (config.data.path, config.data.scenes.textures, config.train.init_from))
+        files = filter(None, map(config.flat().get, (*PATHS, "train.init_from")))
         raise InputError(
             f"{' or '.join(files) or 'The data'} has changed since this run was planned, so it was not started. "
             "Put back what was there, or give the command again with another --run-dir."
