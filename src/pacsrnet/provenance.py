@@ -1,5 +1,6 @@
 """Which code made a result."""
 
+import ast
 import hashlib
 import subprocess
 from contextlib import suppress
@@ -14,6 +15,23 @@ _LIBRARIES = (
     *("torch", "lightning", "torchmetrics", "kornia", "pytorch-wavelets", "pytorch-optimizer", "albumentations"),
     *("opencv-python-headless", "pillow", "numpy", "wandb", "omegaconf"),
 )
+
+
+def syntax_hash(source: str | bytes) -> str:
+    """Of what Python runs. Comments, docstrings, layout and Python's own version do not change it."""
+
+    def is_docstring(node: object) -> bool:
+        return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
+
+    def plain(node: object) -> object:
+        if isinstance(node, list):
+            return [plain(each) for each in node if not is_docstring(each)]
+        if isinstance(node, ast.AST):  # Later versions of Python add fields, which older code leaves empty.
+            fields = {name: plain(value) for name, value in ast.iter_fields(node)}
+            return type(node).__name__, sorted((name, each) for name, each in fields.items() if each not in (None, []))
+        return node
+
+    return hashlib.sha256(ascii(plain(ast.parse(source))).encode()).hexdigest()[:12]
 
 
 def _commit() -> str | None:
