@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import ROOT, final_state, read
+from safetensors.torch import load_file
 
 from pacsrnet.config.schema import flatten
 from pacsrnet.models.weights import load_weights
-from pacsrnet.training import ShadowRemoval
+from pacsrnet.training import ShadowRemoval, muon
 
 LAST = "finished/checkpoints/step-00000006.ckpt"
 
@@ -38,15 +39,17 @@ def test_a_finished_run_is_finished_and_reports_with_old_scores(cli):
         assert f"{read(scores)['rows']['dot']['all']['psnr']:.2f}" in Path("paper/tables.md").read_text()
 
 
-def test_a_half_finished_run_ends_where_the_released_code_did(cli):
+def test_a_half_finished_run_ends_where_the_released_code_did(cli, monkeypatch):
+    """Both resumed it with Muon in float32, because each CPU rounds bfloat16 in its own way."""
+    monkeypatch.setattr(muon, "has_fast_bfloat16", lambda: False)
     said = cli("train", "half-finished/config.yaml", "--run-dir=half-finished").ok().out
     assert "Resuming at step 4" in said
-    ours, theirs = final_state("half-finished"), torch.load(LAST, weights_only=True)["state_dict"]
+    ours, theirs = final_state("half-finished"), load_file("resumed-in-float32/state.safetensors")
     renamed = {
         name: ours[name.replace("network.", "trained.network.").replace("average.", "network.")] for name in theirs
     }
-    torch.testing.assert_close(renamed, theirs, atol=2e-4, rtol=0)  # Muon's bfloat16 rounds by CPU. A step is 1e-3.
-    assert_same_scores("half-finished/metrics.json", "finished/metrics.json")
+    torch.testing.assert_close(renamed, theirs, atol=2e-5, rtol=0)  # A step is 1e-3.
+    assert_same_scores("half-finished/metrics.json", "resumed-in-float32/metrics.json")
     assert [row["step"] for row in read("half-finished/history.json")["validation"]] == [3, 6]
 
 
