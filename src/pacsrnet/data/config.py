@@ -58,4 +58,4 @@ class DataConfig:
             check_range(f"data.scenes.{name}", getattr(self.scenes, name), 1)
         check_range("data.scenes.share", self.scenes.share, 0, 1)
         check_range("data.validation_samples", self.validation_samples, 1)
-        check_range("data.zoom", self.zoom)
+        check_range("data.zoom", self.zoom, 0, 2048)

@@ -1,6 +1,7 @@
 """The network's shape. Weights files carry it, so a new field needs a default that keeps old weights the same."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from pacsrnet.errors import InputError
@@ -11,6 +12,18 @@ OUR_PARTS = {
     "prompt_block": "pacsrnet.models.sfi.SFIBlock",
     "removal_block": "pacsrnet.models.dsla.DSLABlock",
 }
+LARGEST_WINDOW = 32
+"""Attention's memory grows with its square: sixteen times the paper's."""
+_MOST_PARAMETERS = 10**9
+_LARGEST_MULTIPLE = 1024
+_RANGES = {"widths": (1, 4096), "depths": (0, 64), "heads": (1, 128)}
+
+
+def check_size(key: str, value: object, least: int, most: int, step: int = 1) -> None:
+    """Refuse a size before anything is built with it. A weights file's header may hold any type."""
+    if not isinstance(value, int) or value not in range(least, most + 1, step):
+        kind = "a whole number" if step == 1 else f"a multiple of {step}"
+        raise InputError(f"{key} must be {kind} from {least} to {most}, not {value!r:.40}.")
 
 
 @dataclass
@@ -50,6 +63,20 @@ class ModelConfig:
     def parts(self) -> dict[str, Part]:
         return {f"model.{name}": getattr(self, name) for name in OUR_PARTS}
 
+    def least_parameters(self) -> int:
+        """The weight matrices of our two U-Nets, counted without building them. Other parts count as nothing."""
+        ours = {name: getattr(self, name)[TARGET] == target for name, target in OUR_PARTS.items()}
+        prompt_block = (30 if self.sfi or self.sfi_control else 13) * ours["prompt_block"]
+        removal_block = (4 + 3 * self.expansion) * ours["removal_block"]
+
+        def u_net(widths: list[int], depths: list[int], squares_per_block: int) -> int:
+            stages = [*zip(widths, depths, strict=True)]
+            blocks = sum(depth * squares_per_block * width**2 for width, depth in stages + stages[:-1])
+            return blocks + sum(10 * fine * coarse + 9 * fine**2 for fine, coarse in pairwise(widths))
+
+        prompt = u_net(self.prompt_widths, self.prompt_depths, prompt_block) if self.prompt_aware else 0
+        return prompt + (u_net(self.removal_widths, self.removal_depths, removal_block) if ours["removal"] else 0)
+
     def check(self) -> None:
         for key, part in self.parts().items():
             module_of(part, key)
@@ -58,10 +85,19 @@ class ModelConfig:
             values = getattr(self, name)
             if len(values) != len(self.heads) or len(values) < 2:
                 raise InputError(f"model.{', model.'.join(names)} need one entry per scale, and two scales or more.")
-            if min(values) < (0 if name.endswith("depths") else 1):
-                raise InputError(f"model.{name} has a value that is too small: {values}.")
-        for name in ("stride", "window", "expansion"):
-            if getattr(self, name) < 1:
-                raise InputError(f"model.{name} must be at least 1.")
+            for value in values:
+                check_size(f"Each of model.{name}", value, *_RANGES[name.rpartition("_")[2]])
+        for name, most in (("stride", 16), ("window", LARGEST_WINDOW), ("expansion", 16)):
+            check_size(f"model.{name}", getattr(self, name), 1, most)
+        if self.size_multiple > _LARGEST_MULTIPLE:
+            raise InputError(
+                f"With {len(self.heads)} scales and model.stride={self.stride}, every picture would be padded to more "
+                f"than {_LARGEST_MULTIPLE} pixels a side. Use fewer scales, or a smaller stride."
+            )
         if any(width % heads for width, heads in zip(self.removal_widths, self.heads, strict=True)):
             raise InputError("Each of model.removal_widths must be a multiple of its entry in model.heads.")
+        if (count := self.least_parameters()) > _MOST_PARAMETERS:
+            raise InputError(
+                f"The network would have over {count / 1e6:,.0f} M parameters, and the limit is "
+                f"{_MOST_PARAMETERS / 1e6:,.0f} M. Lower its widths or depths, or model.expansion."
+            )

@@ -15,13 +15,15 @@ from torch import Tensor
 
 from pacsrnet.errors import InputError, check_format
 from pacsrnet.files import write_bytes
-from pacsrnet.models.config import ModelConfig
+from pacsrnet.models.config import ModelConfig, check_size
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.parts import require_trust
 
 FORMAT = 2
 """2 adds the parts' `_target_`. Format 1 reads as it is, since those default to our own."""
 SHIPPED = Path(__file__).parents[1] / "weights" / "pacsrnet.safetensors"
+LARGEST_SIZE = 2048
+"""As for `data.size`."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Usage:
     """Its working size: it runs on about size x size pixels."""
     zoom: int = 0
     """If not 0, it expects a view in which the subject spans about this many pixels."""
+
+    def check(self) -> None:
+        check_size("usage.size", self.size, 1, LARGEST_SIZE)
+        check_size("usage.zoom", self.zoom, 0, LARGEST_SIZE)
+        if not isinstance(self.prompts, list) or not all(isinstance(kind, str) for kind in self.prompts):
+            raise InputError("usage.prompts must be a list of prompt kinds.")
 
 
 @dataclass
@@ -92,12 +100,31 @@ def load_weights(source: str | Path | None = None, trust: Sequence[str] = ()) ->
     path = weights_file(source)
     header, tensors = read_weights(path)
     with _explained(path):
-        config = ModelConfig(**header["model"])
+        config, usage = ModelConfig(**header["model"]), Usage(**header["usage"])
         require_trust(config.parts(), trust, path)
-        with torch.random.fork_rng(devices=[]):  # Leave the caller's random numbers alone.
-            network = PACSRNet(config)
+        try:
+            config.check()
+            usage.check()
+            if config.least_parameters() > sum(tensor.numel() for tensor in tensors.values()):
+                raise ValueError("its header describes a larger network than it holds")
+            with torch.random.fork_rng(devices=[]):  # Leave the caller's random numbers alone.
+                network = PACSRNet(config)
+        except InputError as error:
+            raise InputError(f"{path} cannot be used: {error}") from error
         network.load_state_dict(tensors)
-        return Weights(network.eval(), Usage(**header["usage"]), header["origin"])
+        require_finite(network, path)
+        return Weights(network.eval(), usage, header["origin"])
+
+
+def require_finite(network: PACSRNet, source: Path) -> None:
+    """A buffer may hold infinities, as attention masks do."""
+    faulty = [name for name, parameter in network.named_parameters() if not parameter.isfinite().all()]
+    faulty += [name for name, buffer in network.named_buffers() if buffer.isnan().any()]
+    if faulty:
+        raise InputError(
+            f"{source} holds NaN or infinite values, first in {faulty[0]}. It is damaged, or its training diverged. "
+            "Use an earlier checkpoint, or other weights."
+        )
 
 
 @contextmanager

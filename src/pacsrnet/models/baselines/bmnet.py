@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pacsrnet.models.config import check_size
 from pacsrnet.models.layers import Convolution, linear
 
 HALF = 8
@@ -17,7 +18,8 @@ class BMNet(nn.Module):
 
     def __init__(self, couplings: int = 4, frozen_colours: bool = False) -> None:
         super().__init__()
-        self.frozen_colours = frozen_colours
+        check_size("model.removal.couplings", couplings, 1, 64)
+        self.frozen_colours, self.lab = frozen_colours, Lab()
         self.colours = ColourNetwork().requires_grad_(not frozen_colours)
         self.guides = nn.ModuleList(
             nn.Sequential(_conv(4, HALF), nn.LeakyReLU(0.2), HalfNormBlock(HALF, HALF), _conv(HALF, HALF), nn.Sigmoid())
@@ -54,19 +56,35 @@ class BMNet(nn.Module):
 
     def objective(self, image: Tensor, mask: Tensor, target: Tensor) -> dict[str, Tensor]:
         """The colour network learns from its own term alone, as in the first of the release's two stages."""
-        from kornia.color import rgb_to_lab  # Slow to import.
-
         colours = self.colours(image, mask)
         guides = self.guidance(colours.detach(), mask)
         result = self.remove(image, guides)
         with torch.autocast(image.device.type, enabled=False):
-            lab_error = (rgb_to_lab(result.abs()) - rgb_to_lab(target)).abs().mean(dim=(0, 2, 3))
+            lab_error = (self.lab(result.abs()) - self.lab(target)).abs().mean(dim=(0, 2, 3))
         terms = {
             "l1": F.l1_loss(result, target),
             "lab": 0.4 * (lab_error[0] / 100 + lab_error[1:].sum() / 110) / 3,
             "reverse": 0.1 * F.l1_loss(self.cast(target, guides), image),
         }
         return terms if self.frozen_colours else terms | {"colours": F.l1_loss(colours.float(), colour_map(target))}
+
+
+class Lab(nn.Module):
+    """sRGB to CIELAB under D65. kornia's copies its constants to the GPU in each call, which no CUDA graph can hold."""
+
+    to_xyz: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        primaries = [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+        white = [[0.95047], [1.0], [1.08883]]
+        self.register_buffer("to_xyz", torch.tensor(primaries) / torch.tensor(white), persistent=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        light = torch.where(image > 0.04045, ((image.clamp_min(0.04045) + 0.055) / 1.055) ** 2.4, image / 12.92)
+        xyz = torch.einsum("xc,bchw->bxhw", self.to_xyz, light)
+        x, y, z = torch.where(xyz > 0.008856, xyz.clamp_min(0.008856) ** (1 / 3), 7.787 * xyz + 4 / 29).unbind(1)
+        return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], dim=1)
 
 
 def colour_map(image: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from pacsrnet.errors import InputError, listed, unknown
 from pacsrnet.models.baselines.released import RELEASES
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
-from pacsrnet.models.weights import Usage, Weights, load_weights
+from pacsrnet.models.weights import Usage, Weights, load_weights, require_finite
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -60,6 +60,7 @@ def convert(method: str, path: Path) -> Weights:
     if faults:
         raise InputError(f"{mismatch}:{listed(faults, 4)}")
     network.removal.load_state_dict(tensors)
+    require_finite(network, path)
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return Weights(network.eval(), Usage([], 256), {"name": method, "converted_from": path.name, "sha256": digest})

@@ -4,12 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pacsrnet.models.config import check_size
+
 
 class Inpaint4Shadow(nn.Module):
     size_multiple = 4
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()
+        check_size("model.removal.width", width, 1, 256)
         wide = 4 * width
         self.shadow_encoder, self.hole_encoder = _encoder(width), _encoder(width)
         self.gate = nn.Conv2d(2 * wide, 2 * wide, 3, padding=1)

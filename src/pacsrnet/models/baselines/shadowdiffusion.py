@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pacsrnet.errors import check_range
+from pacsrnet.models.config import check_size
 from pacsrnet.models.layers import linear
 
 TIMES = 1000
@@ -21,7 +21,8 @@ class ShadowDiffusion(nn.Module):
 
     def __init__(self, width: int = 64, steps: int = 5) -> None:
         super().__init__()
-        check_range("model.removal.steps", steps, 1, TIMES)
+        check_size("model.removal.width", width, 2, 192, step=2)
+        check_size("model.removal.steps", steps, 1, TIMES)
         self.steps = steps
         self.denoiser = Denoiser(width)
         # The share of a noisy picture's variance that is signal, at each time.

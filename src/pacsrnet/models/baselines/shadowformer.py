@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.baselines.uformer import DropPath, Place, Uformer, from_windows, projection, to_windows
+from pacsrnet.models.config import LARGEST_WINDOW, check_size
 from pacsrnet.models.layers import PixelNorm
 
 HEADS = {2: 4, 3: 16, 4: 8}
@@ -15,6 +16,8 @@ HEADS = {2: 4, 3: 16, 4: 8}
 
 class ShadowFormer(Uformer):
     def __init__(self, width: int = 32, window: int = 8) -> None:
+        check_size("model.removal.width", width, 4, 128, step=2)
+        check_size("model.removal.window", window, 1, LARGEST_WINDOW)
         super().__init__(width, 3, partial(Block, window=window))
         self.size_multiple = 8 * window
 

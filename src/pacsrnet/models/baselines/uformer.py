@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pacsrnet.models.config import check_size
 from pacsrnet.models.layers import Stage, linear
 
 
@@ -29,6 +30,7 @@ class Uformer(nn.Module):
 
     def __init__(self, width: int, depth: int, block: Callable[[Place], nn.Module], late_mask: bool = False) -> None:
         super().__init__()
+        check_size("model.removal.width", width, 1, 128)
         self.late_mask = late_mask
         widths = [width * 2**scale for scale in range(depth)]
         joined = [2 * fine for fine in reversed(widths)]
