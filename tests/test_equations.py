@@ -1,7 +1,15 @@
 """SFI and DSLA against the paper's equations, written out the slow way."""
 
+import functools
+import importlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
+from helpers import ROOT
 from pytorch_wavelets import DWTForward, DWTInverse
 
 from pacsrnet.models.dsla import DenseSparseAttention, DenseSparseLocalAttention, GatedFeedForward
@@ -9,6 +17,8 @@ from pacsrnet.models.folding import FeedForwardInStrips, FoldedInteraction, OneS
 from pacsrnet.models.layers import Convolution
 from pacsrnet.models.sfi import SpatialFrequencyInteraction
 from pacsrnet.models.shuffle import fixed_shuffles, permutations, shuffles
+from pacsrnet.models.unedited import DERIVED_FROM
+from pacsrnet.provenance import syntax_hash
 
 
 def assert_same_with_gradients(ours, theirs, leaves):
@@ -48,19 +58,95 @@ def test_the_control_has_sfis_parameters_and_no_wavelet():
     torch.testing.assert_close(folded(block)(f), block(f))
 
 
-@pytest.mark.parametrize("transform", [lambda block: block, with_fast_forms, folded])
-@pytest.mark.parametrize("edit", ["dilated", "activation", "norm", "forward"])
-def test_an_edit_to_sfi_takes_effect_in_every_form(transform, edit, monkeypatch):
+@pytest.mark.parametrize("module", DERIVED_FROM)
+def test_the_faster_forms_were_derived_from_todays_source(module):
+    found = syntax_hash(Path(importlib.import_module(module).__file__).read_bytes())
+    assert DERIVED_FROM[module] == found, "If the forms in folding.py still follow from it, record it in unedited.py."
+
+
+def test_a_format_specification_has_one_hash_in_every_python():
+    assert syntax_hash('f"{a:{b}.{c}f} {a:>{b}}"') == "091b67131dbb"
+
+
+TOP_8 = """
+import pathlib, torch
+from pacsrnet.models import dsla, folding
+source, inputs = pathlib.Path(dsla.__file__), [*torch.randn(3, 2, 64, 4), torch.ones(2)]
+for text in (source.read_text(), pathlib.Path("written.py").read_text()):  # The file may change under a process.
+    source.write_text(text)
+    edited = dsla.DenseSparseAttention()
+    assert not torch.allclose(edited(*inputs), folding.OneSoftmax()(*inputs), atol=0.01)
+    assert folding.with_fast_forms(edited)(*inputs).equal(edited(*inputs))
+    assert folding.folded(edited)(*inputs).equal(edited(*inputs))
+"""
+
+
+def test_equation_6_edited_to_keep_the_top_8_scores_takes_effect():
+    shutil.copytree(ROOT / "src/pacsrnet", "pacsrnet", ignore=shutil.ignore_patterns("*.safetensors", "__pycache__"))
+    source = Path("pacsrnet/models/dsla.py")
+    Path("written.py").write_text(written := source.read_text())
+    top_8 = "(scores <= 0) | (scores < scores.topk(min(8, scores.shape[-1])).values[..., -1:])"
+    source.write_text(written.replace("scores <= 0", top_8))
+    subprocess.run([sys.executable, "-c", TOP_8], check=True)
+
+
+def capped(result):
+    """An edit that small inputs would not show."""
+    return result.clamp(max=30)
+
+
+class Capped(torch.nn.Conv2d):
+    def forward(self, features):
+        return capped(super().forward(features))
+
+
+def patch_class(patch, kind, name="forward"):
+    written = getattr(kind, name)
+    patch.setattr(kind, name, functools.wraps(written)(lambda *arguments: capped(written(*arguments))))
+
+
+EDITS = {
+    "dilated": lambda block, _: vars(block.c1).update(dilation=(2, 2), padding=(2, 2)),
+    "padding": lambda block, _: vars(block.c1).update(padding_mode="circular"),
+    "kernel": lambda block, _: setattr(block, "c3", torch.nn.Conv2d(4, 4, 3, padding=1)),
+    "groups": lambda block, _: setattr(block, "c3", torch.nn.Conv2d(4, 4, 1, groups=2)),
+    "no bias": lambda block, _: setattr(block, "c3", torch.nn.Conv2d(4, 4, 1, bias=False)),
+    "activation": lambda block, _: setattr(block, "c3", torch.nn.Sequential(block.c3, torch.nn.Hardtanh(-30, 30))),
+    "subclass": lambda block, _: setattr(block.c1, "__class__", Capped),
+    "instance": lambda block, _: setattr(block.c3, "forward", capped),
+    "hook": lambda block, _: block.c1.register_forward_hook(lambda _, __, result: capped(result)),
+    "pre-hook": lambda block, _: block.frequency.c2.register_forward_pre_hook(lambda _, given: capped(*given)),
+    "forward": lambda block, patch: patch_class(patch, type(block)),
+    "wavelet": lambda block, patch: patch_class(patch, type(block.frequency.dwt), "inverse"),
+    "our layer": lambda _, patch: patch_class(patch, Convolution),
+    "torch's layer": lambda _, patch: patch_class(patch, torch.nn.Conv2d, "_conv_forward"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_to_sfi_takes_effect_in_every_form(edit, monkeypatch):
+    torch.manual_seed(0)
+    block, f = SpatialFrequencyInteraction(4, frequency=True), 100 * torch.randn(2, 4, 8, 8)
+    before = block(f)
+    EDITS[edit](block, monkeypatch)
+    assert not torch.allclose(block(f), before, atol=0.1)
+    assert with_fast_forms(block)(f).equal(block(f)) and folded(block)(f).equal(block(f))
+
+
+@torch.no_grad()
+def test_a_hook_that_comes_later_sees_the_whole_map():
+    seen, features = [], torch.randn(1, 4, 150, 6)
+    for block, layer in ((SpatialFrequencyInteraction(4, frequency=True), "c1"), (GatedFeedForward(4, 4), "local")):
+        fast = folded(block)
+        block.get_submodule(layer).register_forward_hook(lambda _, __, result: seen.append(result.shape))
+        fast(features)
+    assert seen == [features.shape] * 2
+
+
+def test_another_wavelet_basis_is_folded_as_it_is():
     block, f = SpatialFrequencyInteraction(4, frequency=True), torch.randn(2, 4, 8, 8)
-    before, written = block(f), SpatialFrequencyInteraction.forward
-    if edit == "dilated":
-        block.c1.dilation = block.c1.padding = (2, 2)
-    elif edit == "forward":
-        monkeypatch.setattr(SpatialFrequencyInteraction, "forward", lambda self, f: written(self, f).relu())
-    else:
-        block.c3 = torch.nn.Sequential(block.c3, torch.nn.GELU() if edit == "activation" else torch.nn.BatchNorm2d(4))
-    assert not torch.allclose(block(f), before, atol=1e-3)
-    assert transform(block)(f).equal(block(f))
+    block.frequency.dwt.basis = torch.rand(4, 4)
+    torch.testing.assert_close(folded(block)(f), block(f))
 
 
 def test_an_edit_that_changes_only_attentions_gradient_takes_effect(monkeypatch):

@@ -24,6 +24,8 @@ def syntax_hash(source: str | bytes) -> str:
         return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
 
     def plain(node: object) -> object:
+        if isinstance(node, ast.JoinedStr):  # Python 3.12.1 leaves empty strings in a format specification.
+            node.values = [part for part in node.values if getattr(part, "value", None) != ""]
         if isinstance(node, list):
             return [plain(each) for each in node if not is_docstring(each)]
         if isinstance(node, ast.AST):  # Later versions of Python add fields, which older code leaves empty.

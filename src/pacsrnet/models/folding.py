@@ -1,7 +1,7 @@
 """Faster forms of the paper's equations, as a transformation of the network that states them plainly.
 
-A form takes a module's place only if it gives that module's values and gradients on a trial input. So an edit to
-the equations or to their layers always takes effect: the edited module just stays as it is written.
+A form takes a module's place only while the code and the layers that it was derived from are unchanged. So an edit to
+either always takes effect: the edited module just runs as it is written.
 """
 
 import copy
@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pacsrnet.models import wavelet
 from pacsrnet.models.dsla import DenseSparseAttention, GatedFeedForward
 from pacsrnet.models.sfi import SpatialFrequencyInteraction
-from pacsrnet.models.wavelet import cropped, evened
+from pacsrnet.models.unedited import is_hooked, is_unedited
 
 Network = TypeVar("Network", bound=nn.Module)
 Kernel = tuple[Tensor, Tensor]
@@ -54,7 +55,7 @@ class FeedForwardInStrips(GatedFeedForward):
     """For inference on a CPU: strips of rows, each with the row above and below it, whose wide maps stay in cache."""
 
     def forward(self, features: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not _cache_bound(features):
+        if torch.is_grad_enabled() or not _cache_bound(features) or is_hooked(self):
             return super().forward(features)
         rows, strips = features.shape[2], []
         for top in range(0, rows, _ROWS):
@@ -77,24 +78,27 @@ class FoldedInteraction(SpatialFrequencyInteraction):
         shares = self.aggregate.weight.flatten(1).split(width, dim=1)  # A's columns for each branch
         after_c1 = shares[-1] @ self.c3.weight.flatten(1)
         weight = (after_c1 @ self.c1.weight.permute(0, 2, 3, 1).flatten(1)).view(width, 3, 3, width)
-        residuals = F.pad(torch.stack(shares).sum(dim=0)[:, None, None], (0, 0, 1, 1, 1, 1))  # I(D(f)) is f
+        residuals = F.pad(shares[-1][:, None, None], (0, 0, 1, 1, 1, 1))
         bias = after_c1 @ self.c1.bias + shares[-1] @ self.c3.bias + self.aggregate.bias
         spatial = (weight + residuals).permute(0, 3, 1, 2), bias
         if self.frequency is None:
             return [spatial]
         c2, to_pixels = self.frequency.c2, self.frequency.dwt.basis.T
         assert c2.bias is not None
-        weight = shares[0] @ (to_pixels @ c2.weight.reshape(4, -1)).view(4, width, -1)  # A and I after C2
+        weight = c2.weight.flatten(1) + torch.eye(4 * width, dtype=c2.weight.dtype, device=c2.weight.device)
+        weight = shares[0] @ (to_pixels @ weight.reshape(4, -1)).view(4, width, -1)  # A and I after C2 and its residual
         weight = (to_pixels @ weight.view(4 * width, 4, width)).view(-1, 2, 2, width).permute(0, 3, 1, 2)  # D before
         return [spatial, (weight, (to_pixels @ c2.bias.view(4, width) @ shares[0].T).flatten())]
 
     def forward(self, f: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling() and is_hooked(self):
+            return super().forward(f)
         spatial, *frequency = self.kept or self.kernels()
         t = F.conv2d(f, *spatial, padding=1)
         for kernel in frequency:
-            patches = F.conv2d(evened(f), *kernel, stride=2).permute(0, 2, 3, 1).unflatten(3, (2, -1))
+            patches = F.conv2d(wavelet.evened(f), *kernel, stride=2).permute(0, 2, 3, 1).unflatten(3, (2, -1))
             pixels = patches.transpose(2, 3).reshape(len(f), 2 * patches.shape[1], -1, f.shape[1])
-            t = t + cropped(pixels.permute(0, 3, 1, 2), f.shape[2:])
+            t = t + wavelet.cropped(pixels.permute(0, 3, 1, 2), f.shape[2:])
         return t
 
 
@@ -108,47 +112,24 @@ def twin(module: Network, change: Callable[[nn.Module], None] = lambda _: None) 
     return copied
 
 
-def with_fast_forms(network: Network, gradients: bool = True, fold: bool = True) -> Network:
-    """A twin of the network, in which each module that equals its faster form has it. `fold` is SFI's form."""
+def with_fast_forms(network: Network, fold: bool = True) -> Network:
+    """A twin of the network, in which each unedited module has its faster form. `fold` is SFI's form."""
+    forms: dict[type, type[nn.Module]] = {DenseSparseAttention: OneSoftmax, GatedFeedForward: FeedForwardInStrips}
+    if fold:
+        forms[SpatialFrequencyInteraction] = FoldedInteraction
 
     def change(module: nn.Module) -> None:
-        if type(module) is DenseSparseAttention:
-            _try_form(module, OneSoftmax, [(2, 2, 6, 4)] * 3 + [(2,)], gradients)
-        elif type(module) is GatedFeedForward and not gradients:
-            _try_form(module, FeedForwardInStrips, [(1, next(module.parameters()).shape[1], _ROWS + 3, 1)], False)
-        elif type(module) is SpatialFrequencyInteraction and fold:
-            _try_form(module, FoldedInteraction, [(1, next(module.parameters()).shape[1], 5, 6)], gradients)
+        if type(module) in forms and is_unedited(module):
+            module.__class__ = forms[type(module)]
 
     return twin(network, change)
 
 
 def folded(network: Network) -> Network:
     """The faster forms for inference, with SFI's weights multiplied out once, on the device where they are now."""
-    fast = with_fast_forms(network, gradients=False)
+    fast = with_fast_forms(network)
     for module in fast.modules():
         if isinstance(module, FoldedInteraction):
             with torch.no_grad():
                 module.kept = module.kernels()
     return fast
-
-
-def _try_form(module: nn.Module, form: type[nn.Module], shapes: list[tuple[int, ...]], gradients: bool) -> None:
-    """The trial is on the CPU in float32, where neither autocast nor TF32 blurs it."""
-    generator, trial = torch.Generator().manual_seed(0), copy.deepcopy(module).to("cpu", torch.float32)
-    inputs = [torch.randn(shape, generator=generator).requires_grad_(gradients) for shape in shapes]
-
-    def outcome() -> list[Tensor]:
-        leaves = [*inputs, *trial.requires_grad_(gradients).parameters()]
-        with torch.set_grad_enabled(gradients), torch.autocast("cpu", enabled=False):
-            result = trial(*inputs)
-            return [result, *(torch.autograd.grad(result.sin().sum(), leaves) if gradients else ())]
-
-    try:
-        with torch.random.fork_rng(devices=[]):
-            written = outcome()
-        trial.__class__ = form
-        pairs = zip(written, outcome(), strict=True)
-        if all(a.shape == b.shape and (a - b).norm() <= 1e-4 * a.norm() for a, b in pairs):
-            module.__class__ = form
-    except (RuntimeError, AttributeError, TypeError, AssertionError):
-        return  # The form does not even fit the module's layers.

@@ -1,7 +1,7 @@
 """Layers that both modules use. Feature maps are B x C x H x W, stored channels-last."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -58,12 +58,16 @@ def picture_features(image: Tensor) -> Tensor:
     return torch.cat([2 * image - 1, 2 * (light - light.mean(dim=(2, 3), keepdim=True))], dim=1)
 
 
+def _own_precision(maps: Tensor) -> AbstractContextManager[object]:
+    """A GPU's autocast would copy the maps to float32, and with them every residual sum that follows."""
+    return nullcontext() if maps.is_cpu or maps.is_meta else torch.autocast(maps.device.type, enabled=False)
+
+
 class PixelNorm(nn.LayerNorm):
     """Layer normalisation of each pixel's channels. It depends on neither the batch nor the picture's size."""
 
     def forward(self, features: Tensor) -> Tensor:
-        # Autocast would copy the map to float32 and back. The kernel sums in float32 whatever it reads and writes.
-        with torch.autocast(features.device.type, enabled=False) if features.is_cuda else nullcontext():
+        with _own_precision(features):  # The kernel sums in float32 whatever it reads and writes.
             affine = self.weight.to(features.dtype), self.bias.to(features.dtype)
             pixels = F.layer_norm(features.permute(0, 2, 3, 1), self.normalized_shape, *affine, self.eps)
         return pixels.permute(0, 3, 1, 2)
@@ -113,7 +117,9 @@ class UNet(nn.Module):
 
         decoded = [features]
         for scale in reversed(range(len(self.decoder))):
-            joined = skips[scale] + F.interpolate(self.up[scale](features), scale_factor=2.0)
+            features = self.up[scale](features)
+            with _own_precision(features):
+                joined = skips[scale] + F.interpolate(features, scale_factor=2.0)
             features = joined + self.merge[scale](F.silu(joined))
             features = self.decoder[scale](features, each=extras[len(self.encoder) + scale])
             decoded.insert(0, features)

@@ -72,7 +72,7 @@ def training_bytes(config: Config) -> tuple[int, float]:
         return sum(tensor.untyped_storage().nbytes() for tensor in storages.values())
 
     with seeded_objective(config) as objective:
-        objective = with_fast_forms(objective, gradients=False)
+        objective = with_fast_forms(objective)
         per_sample = kept(objective, 3) - kept(objective, 2)
     # The weights, their average, two moments, and the gradients with their copies in a graph and in DDP's buckets.
     return 8 * sum(p.nbytes for p in objective.parameters()), per_sample * (config.data.size / SIDE) ** 2
