@@ -14,7 +14,7 @@ from pacsrnet.prompts.encode import encode
 from pacsrnet.prompts.geometry import deepest_path, deepest_point, largest_part
 from pacsrnet.prompts.kinds import KINDS
 from pacsrnet.prompts.marks import marked
-from pacsrnet.prompts.masks import binarise
+from pacsrnet.prompts.masks import reading
 from pacsrnet.prompts.view import View
 
 
@@ -78,7 +78,7 @@ def test_an_unknown_kind_is_an_error():
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "all_shadows"])
 def test_every_kind_is_moved_marked_and_encoded_on_what_it_points_at(kind):
-    prompt = exact_prompt(kind, box(20, 8, 30, 28)).checked(32, 40, lambda mask, _: mask)
+    prompt = exact_prompt(kind, box(20, 8, 30, 28)).checked(32, 40, lambda prompt: prompt.mask)
     moved, expected = prompt.moved(View(10, 0, 30, 32, 90, 96)), box(30, 24, 60, 84, 96, 90)
     drawn = [marked(np.zeros((96, 90, 3), np.uint8), [moved]).any(axis=2)]
     drawn += [] if kind == "keep" else [encode([moved], 96, 90)[prompt.plane] > 0]
@@ -101,4 +101,4 @@ def test_masks_mean_the_same_however_they_were_saved():
         np.dstack([nothing] * 3 + [grey]),
     ]
     for form in forms:
-        assert np.array_equal(binarise(form), mask)
+        assert np.array_equal(reading(form, None, "mask").marked, mask)

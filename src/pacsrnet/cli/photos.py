@@ -35,6 +35,18 @@ class _Prompt(argparse.Action):
         args.prompts = [*args.prompts, (self.const, arguments)]
 
 
+class _Marks(argparse.Action):
+    """Adds its value to the arguments of the last mask given."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, part: object, _: str | None = None
+    ) -> None:
+        masks = [arguments for _, arguments in args.prompts if arguments and isinstance(arguments[0], Path)]
+        if not masks:
+            raise argparse.ArgumentError(self, "put it after the mask that it is about")
+        masks[-1][1:] = [part]
+
+
 def register(commands: Commands) -> None:
     parser = command(commands, "remove", remove)
     parser.add_argument("image", type=Path, metavar="IMAGE|DIR", help="a photo, or a folder with its subfolders")
@@ -57,6 +69,12 @@ def register(commands: Commands) -> None:
         prompts.add_argument(
             flag, action=_Prompt, dest="prompts", default=[], const=kind, metavar=metavar, nargs=nargs, help=text
         )
+    prompts.add_argument(
+        "--marks",
+        action=_Marks,
+        choices=("white", "black", "opaque", "transparent"),
+        help="which part of the MASK before it marks, if that can be read two ways",
+    )
     parser.add_argument(
         "--strength", type=float, default=1.0, help="from 0 to 1; below 1 softens the shadow (default: 1)"
     )

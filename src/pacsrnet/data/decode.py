@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from pacsrnet.errors import InputError
 from pacsrnet.files import atomic
-from pacsrnet.prompts.masks import binarise
+from pacsrnet.prompts.masks import darker_side, frame_share, reading
 
 SUFFIXES = (".png", ".jpg", ".jpeg")
 
@@ -38,8 +38,8 @@ def read_rgba(path: Path) -> np.ndarray:
 
 
 def read_mask(path: Path, photo: np.ndarray | None = None, shadow: bool = False) -> np.ndarray:
-    """HxW booleans, upright, by the rule of `binarise`."""
-    return binarise(_pixels(path, "RGBA", "L"), photo, shadow, name=str(path))
+    """HxW booleans, upright. `shadow` says that it marks shadows."""
+    return _marked(_pixels(path, "RGBA", "L"), photo, shadow, path)
 
 
 def read_shadow(path: Path, photo: np.ndarray | None) -> np.ndarray:
@@ -50,14 +50,21 @@ def read_shadow(path: Path, photo: np.ndarray | None) -> np.ndarray:
     pixels = _pixels(path, "RGBA", "L")
     grey = pixels if pixels.ndim == 2 else pixels[..., 0]
     plain = pixels.ndim == 2 or (pixels[..., 3].min() == 255 and all((pixels[..., n] == grey).all() for n in (1, 2)))
-    if plain and grey.min() == 0 and grey.max() == 255 and _is_two_toned(grey):
-        return grey >= 128
-    return binarise(pixels, photo, shadow=True, name=str(path))
-
-
-def _is_two_toned(grey: np.ndarray) -> bool:
     some = grey[::4, ::4]
-    return bool(((some < 16) | (some >= 240)).mean() > 0.5)
+    if plain and grey.min() == 0 and grey.max() == 255 and ((some < 16) | (some >= 240)).mean() > 0.5:
+        return grey >= 128
+    return _marked(pixels, photo, True, path)
+
+
+def _marked(pixels: np.ndarray, photo: np.ndarray | None, shadow: bool, path: Path) -> np.ndarray:
+    marked, doubt = reading(pixels, photo, str(path))
+    if doubt is None:
+        return marked
+    if shadow and photo is not None and (darker := darker_side(marked, photo)) is not None:
+        return darker
+    if frame_share(marked) >= 0.7 and marked.mean() > 0.5:  # No subject that casts a shadow in view is so large.
+        return ~marked
+    raise InputError(f"{path} can be read two ways. Save the marked part in red, and the rest in black.")
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:

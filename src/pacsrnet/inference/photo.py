@@ -12,7 +12,8 @@ from pacsrnet.errors import InputError, check_range
 from pacsrnet.files import check_unused, identity, real, write_bytes
 from pacsrnet.inference.decoding import JPEGS, PhotoSource, as_srgb, decode, file_behind
 from pacsrnet.inference.metadata import Metadata
-from pacsrnet.prompts.masks import binarise
+from pacsrnet.prompts.base import MaskPrompt
+from pacsrnet.prompts.masks import darker_side, reading
 
 
 class Format(NamedTuple):
@@ -79,17 +80,27 @@ class Photo:
         levels = (mask * np.float32(255)).round().astype(np.uint8)
         return cls(np.broadcast_to(levels[..., None], (*levels.shape, 3)), grey=True, path=path)
 
-    def read_mask(self, source: PhotoSource, shadow: bool) -> np.ndarray:
-        """What a mask of this photo marks, as HxW booleans. `shadow` says that it marks a shadow."""
-        name = f"The mask {file_behind(source) or ''}".strip()
-        bands, (height, width) = decode(source, name).bands, self.pixels.shape[:2]
+    def read_mask(self, prompt: MaskPrompt, notices: list[str]) -> np.ndarray:
+        """What a mask of this photo marks, as HxW booleans. A reading that the photo had to settle joins `notices`."""
+        name = f"The mask {file_behind(prompt.mask) or ''}".strip()
+        bands, (height, width) = decode(prompt.mask, name).bands, self.pixels.shape[:2]
         if bands.shape[:2] != (height, width):
             raise InputError(f"{name} is {bands.shape[1]}x{bands.shape[0]}, but the picture is {width}x{height}.")
         if self.alpha is not None and bands.shape[2] == 4 and np.array_equal(bands[..., 3], self.alpha):
             painted = (bands[..., :3] != self.pixels).any(axis=2)[self.alpha > 0]
             if 0 < np.count_nonzero(painted) < painted.size / 2:  # A painted copy, whose transparency is the photo's.
                 bands = np.where(self.alpha[..., None] > 0, bands[..., :3], self.pixels)
-        inside = bands[..., 0] if bands.dtype == bool else binarise(bands, self.pixels, shadow, name)
+        inside, doubt = reading(bands, self.pixels, name, prompt.marks)
+        if doubt:
+            usual, other = doubt
+            if prompt.on != "shadow" or (shadow := darker_side(inside, self.pixels)) is None:
+                raise InputError(
+                    f"{name} can be read two ways, because its {usual} part could be the background. Say which part "
+                    f'marks: put --marks {usual} or --marks {other} after it (in Python, marks="{usual}" or "{other}").'
+                )
+            if shadow is not inside:
+                notices.append(f"{name} was read with its {other} part as the shadow, since the photo is darker there.")
+            inside = shadow
         if not inside.any():
             raise InputError(f"{name} is empty. It must be white where it marks something, and black elsewhere.")
         return np.ascontiguousarray(inside)

@@ -101,12 +101,12 @@ class Session:
         height, width = original.shape[:2]
         check_kinds([each.kind for each in prompts], self.remover.weights.usage)
         check_strength(strength)
-        ready = [each.checked(height, width, self.photo.read_mask) for each in prompts]
+        notices: list[str] = []
+        ready = [each.checked(height, width, lambda given: self.photo.read_mask(given, notices)) for each in prompts]
 
         # One after another, each prompt sees the picture without the earlier shadows, so overlaps go too.
         pixels, mask, subject = original.copy(), np.zeros((height, width), np.float32), np.zeros((height, width), bool)
         missed: list[Prompt] = []
-        notices: list[str] = []
         found = False
         for index, members in enumerate(self._groups(prompts)):
             group = [ready[member] for member in members]

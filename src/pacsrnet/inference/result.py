@@ -23,7 +23,7 @@ class Result:
     found: bool
     """Whether any shadow was found."""
     notices: tuple[str, ...]
-    """Sentences for the user, in the prompts' order: each that found nothing, or fell back from the segmenter."""
+    """Sentences for the user: how a doubtful mask was read, and each prompt that changed nothing or fell back."""
     photo: Photo = field(repr=False)
     inputs: tuple[Path, ...] = field(default=(), repr=False)
     """The prompts' mask files. Like the photo's own file, they are never overwritten."""

@@ -3,19 +3,20 @@
 import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import BinaryIO, ClassVar, Literal, Self
+from typing import BinaryIO, ClassVar, Literal, Self, get_args
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from pacsrnet.errors import InputError
+from pacsrnet.errors import InputError, unknown
 from pacsrnet.prompts.geometry import deepest_point, depth_inside
+from pacsrnet.prompts.masks import Marks
 from pacsrnet.prompts.view import View
 
 MaskSource = np.ndarray | str | os.PathLike[str] | bytes | BinaryIO | Image.Image
-MaskReader = Callable[[MaskSource, bool], np.ndarray]
-"""Gives a mask as booleans of the picture's size. The second argument says whether it marks a shadow."""
+MaskReader = Callable[["MaskPrompt"], np.ndarray]
+"""Gives a prompt's mask as booleans of the picture's size."""
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)
 
@@ -113,13 +114,17 @@ class PointPrompt(Prompt):
 @dataclass(frozen=True, eq=False)
 class MaskPrompt(Prompt):
     mask: MaskSource
+    marks: Marks | None = None
+    """Which part of the mask marks, for one that can be read two ways."""
 
     @classmethod
     def exact(cls, mask: np.ndarray) -> Self:
         return cls(mask)
 
     def checked(self, height: int, width: int, read_mask: MaskReader) -> Self:
-        return replace(self, mask=read_mask(self.mask, self.on == "shadow"))
+        if self.marks not in (None, *get_args(Marks)):
+            raise unknown("value of marks", str(self.marks), get_args(Marks))
+        return replace(self, mask=read_mask(self), marks=None)
 
     def moved(self, view: View) -> Self:
         cover = view.mask(np.asarray(self.mask))
