@@ -131,7 +131,7 @@ def test_the_command_takes_marks_for_the_mask_before_it(cli):
 
 
 def test_a_wrong_value_of_marks_is_named(remover):
-    with pytest.raises(InputError, match="'whte'. Did you mean 'white'"):
+    with pytest.raises(InputError, match=r"'whte'. Did you mean 'white'"):
         remover.predict(PHOTO, ShadowMask(SHADOW, marks="whte"))
 
 
@@ -163,7 +163,7 @@ def test_black_on_white_that_the_photo_does_not_settle_is_refused(remover):
 
 def test_a_data_sets_black_on_white_subject_is_read_and_a_half_white_one_refused():
     assert np.array_equal(read_mask(save("mask.png", ~BOX), PHOTO), BOX)
-    with pytest.raises(InputError, match="half.png can be read two ways.*in red"):
+    with pytest.raises(InputError, match=r"half.png can be read two ways.*in red"):
         read_mask(save("half.png", EXTENTS["over half"]), PHOTO)
 
 
@@ -200,7 +200,7 @@ def test_a_photo_on_white_is_not_taken_for_its_own_mask(remover):
     ids=["a photo", "a grey photo", "two colours", "a cut-out on black", "paint on a grey copy"],
 )
 def test_what_the_rule_does_not_cover_is_refused_with_how_to_save_it(remover, pixels):
-    with pytest.raises(InputError, match="is not paint on a plain background. Save the marked part in red"):
+    with pytest.raises(InputError, match=r"is not paint on a plain background. Save the marked part in red"):
         checked(remover, Keep(pixels))
 
 
@@ -212,7 +212,10 @@ def test_noise_is_no_paint(remover):
 
 def test_a_speck_of_paint_on_a_large_mask_is_found():
     speck = box(1001, 1001, 1005, 1005, 1500, 2000)
-    for pixels in (drawn(RED, WHITE, speck), with_alpha(drawn(WHITE, BLACK, speck), ~box(0, 0, 1, 1, 1500, 2000) * 255)):
+    for pixels in (
+        drawn(RED, WHITE, speck),
+        with_alpha(drawn(WHITE, BLACK, speck), ~box(0, 0, 1, 1, 1500, 2000) * 255),
+    ):
         assert np.array_equal(read_mask(save("mask.png", pixels)), speck)
 
 

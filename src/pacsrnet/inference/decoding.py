@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import pyvips
 from PIL import Image, ImageOps, PngImagePlugin
 
 from pacsrnet.errors import InputError
+from pacsrnet.inference.cicp import with_profile
 from pacsrnet.inference.metadata import Metadata
 
 MAX_MEGAPIXELS = 120
@@ -26,6 +28,8 @@ _PILLOW = ("BMP", "JPEG2000", "PPM", "PSD", "QOI", "TGA")
 _RAWS = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
 """Most are TIFF files whose first page is a thumbnail."""
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"GIF8")
+_SRGB = (1, 13)
+"""Its code points: the primaries and the transfer curve."""
 
 PhotoSource = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray
 
@@ -123,14 +127,15 @@ def _from_libvips(image: pyvips.Image, content: bytes, name: str) -> Decoded:
         raise InputError(f"{name} is not grey, RGB or CMYK with 8 or 16 bits. Convert it to one of those.")
     if loader.startswith(("webp", "gif")) and image.get_n_pages() > 1:
         raise InputError(f"{name} is an animation. Save the frame that you want as a picture.")
-    text = {}
+    text, codes = {}, _codes(pi_heif.open_heif(content)) if loader.startswith("heif") else _SRGB
     if loader.startswith("png"):
+        codes = content.partition(b"IDAT")[0].partition(b"\0\0\0\4cICP")[2] or _SRGB  # Neither library reads it.
         with suppress(ValueError, SyntaxError, OSError):
             text = PngImagePlugin.PngImageFile(io.BytesIO(content)).info
     image = image.copy_memory().autorot()
     shown = as_srgb(image) if is_cmyk else image
     bands = shown.numpy().reshape(shown.height, shown.width, shown.bands)
-    return Decoded(bands, Metadata.of(image, text), image if is_cmyk else None)
+    return Decoded(*with_profile(bands, Metadata.of(image, text), *codes[:2]), image if is_cmyk else None)
 
 
 def _from_heic(content: bytes, name: str) -> Decoded:
@@ -138,7 +143,12 @@ def _from_heic(content: bytes, name: str) -> Decoded:
     heic = pi_heif.open_heif(io.BytesIO(content), convert_hdr_to_8bit=False)
     _check_size(heic.size[0], heic.size[1], name)
     pixels = np.asarray(heic)[:, : heic.size[0]].copy()  # The array is a view of memory that is freed with `heic`.
-    return Decoded(np.atleast_3d(pixels), Metadata.from_info(heic.info))
+    return Decoded(*with_profile(np.atleast_3d(pixels), Metadata.from_info(heic.info), *_codes(heic)))
+
+
+def _codes(heif: pi_heif.HeifFile) -> Sequence[int]:
+    nclx = heif.info.get("nclx_profile")
+    return (nclx["color_primaries"], nclx["transfer_characteristics"]) if nclx else _SRGB
 
 
 def _from_pillow(picture: Image.Image, name: str) -> Decoded:
