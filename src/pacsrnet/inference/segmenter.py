@@ -4,6 +4,7 @@ import logging
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies
 
 import cv2
 import numpy as np
@@ -17,6 +18,8 @@ from pacsrnet.inference.subjects import Candidate, whole_subject
 log = logging.getLogger(__name__)
 
 NAME = "facebook/sam2.1-hiera-tiny"
+_FILES = ("config.json", "model.safetensors")
+_WITHOUT = "Or use --no-segmenter (in Python, segmenter=False), which needs no download."
 _SIDE = 1024
 _CHOOSING = 512
 """The side of the square on which its answers are compared."""
@@ -24,7 +27,7 @@ _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.
 
 
 class DownloadError(InputError):
-    """The segmenter could not be had. It is no fault of the photo at hand."""
+    """The segmenter could not be fetched or loaded. It is no fault of the photo at hand."""
 
 
 class Segmenter:
@@ -35,9 +38,7 @@ class Segmenter:
     @property
     def downloaded(self) -> bool:
         """Whether it can be loaded without the network."""
-        from huggingface_hub import try_to_load_from_cache
-
-        return Path(self.name).is_dir() or isinstance(try_to_load_from_cache(self.name, "model.safetensors"), str)
+        return _on_disk(self.name) is not None
 
     def load(self) -> None:
         """Load it now, and download it if need be."""
@@ -49,21 +50,21 @@ class Segmenter:
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        load = transformers.Sam2Model.from_pretrained
+        folder = _on_disk(self.name) or _download(self.name)
         try:
-            model = load(self.name, use_safetensors=True, local_files_only=True)
-            log.info("Finding the subject with %s.", self.name)
-        except OSError:
-            log.warning(
-                "Downloading the segmenter %s (about 150 MB, once). --no-segmenter works without it.", self.name
+            model, report = transformers.Sam2Model.from_pretrained(
+                folder, use_safetensors=True, output_loading_info=True
             )
-            try:
-                model = load(self.name, use_safetensors=True)
-            except Exception as error:  # The hub's client has many of its own.
-                raise DownloadError(
-                    f"The download of the segmenter {self.name} failed: {str(error).splitlines()[0][:200]}\n"
-                    "Try again online, or use --no-segmenter (in Python, segmenter=False), which needs no download."
-                ) from error
+            if report["missing_keys"]:
+                raise ValueError(f"{len(report['missing_keys'])} of SAM 2's tensors are missing")
+        except Exception as error:  # Each file's parser has its own.
+            remedy = f"Put a SAM 2 model's {' and '.join(_FILES)} there."
+            if not Path(self.name).is_dir():
+                remedy = f"Delete the folder {folder.parents[1]}, and it will be downloaded again."
+            raise DownloadError(
+                f"The segmenter {self.name} cannot be loaded: {_cause(error)}.\n{remedy} {_WITHOUT}"
+            ) from error
+        log.info("Finding the subject with %s.", self.name)
         return model.to(self.device).eval()
 
     @torch.inference_mode()
@@ -95,6 +96,47 @@ class Segmenter:
             Candidate(pieces_under(logits > 0, points), score, float((logits > 1).sum() / max(1, (logits > -1).sum())))
             for logits, score in zip(answers, output.iou_scores[0, 0].tolist(), strict=True)
         ]
+
+
+def _on_disk(name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).is_dir():
+        return Path(name)
+    try:
+        files = [try_to_load_from_cache(name, file) for file in _FILES]
+    except ValueError:  # Not a model's name.
+        return None
+    return Path(str(files[0])).parent if all(isinstance(file, str) for file in files) else None
+
+
+def _download(name: str) -> Path:
+    """Apart from loading, because transformers reports most failures of a download as a wrong folder."""
+    from huggingface_hub import constants, errors, hf_hub_download
+
+    log.warning("Downloading the segmenter %s (about 150 MB, once). --no-segmenter works without it.", name)
+    try:
+        files = [hf_hub_download(name, file) for file in _FILES]
+    except Exception as error:  # The hub's client has many of its own.
+        proxies = [f"{scheme.upper()}_PROXY" for scheme in ("http", "https", "all") if scheme in getproxies()]
+        remedy = f"Try again when {constants.ENDPOINT} can be reached."
+        if isinstance(error, errors.HFValidationError | errors.RepositoryNotFoundError):
+            remedy = "Check its name, which is neither a folder nor a model that you may download."
+        elif isinstance(error, OSError) and error.errno:
+            remedy = f"Make {constants.HF_HUB_CACHE} writable, with room, or name another folder in HF_HUB_CACHE."
+        elif proxies:
+            remedy = f"Check the proxy in {' and '.join(proxies)}, which must be http://, https:// or socks5://."
+        raise DownloadError(
+            f"The download of the segmenter {name} failed: {_cause(error)}.\n{remedy} {_WITHOUT}"
+        ) from error
+    return Path(files[0]).parent
+
+
+def _cause(error: BaseException) -> str:
+    """The first failure, under the libraries' guesses at what it means."""
+    if error.__cause__ is not None:
+        return _cause(error.__cause__)
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
 
 
 def _view(shape: tuple[int, ...], side: int) -> Glance:
