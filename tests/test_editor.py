@@ -1,6 +1,7 @@
 """The editor in Chromium. The tests share one browser and one server."""
 
 import io
+import mimetypes
 import re
 import shlex
 import shutil
@@ -8,7 +9,7 @@ import socket
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -32,13 +33,28 @@ expect.set_options(timeout=60_000)
 
 
 @contextmanager
-def serving(remover):
+def serving(remover, port=0):
     server = uvicorn.Server(uvicorn.Config(app.build_app(remover, ["--no-segmenter"], TORCH), log_level="warning"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         server.should_exit = True
         thread.join()
+
+
+@contextmanager
+def restartable(remover):
+    """Gives the server's address, and a context in which it is down. It comes back with nothing in memory."""
+    with ExitStack() as running:
+        address = running.enter_context(serving(remover))
+
+        @contextmanager
+        def down():
+            running.close()
+            yield
+            running.enter_context(serving(remover, int(address.split(":")[-1])))
+
+        yield address, down
 
 
 @contextmanager
@@ -54,6 +70,12 @@ def slow_network():
 class Tab:
     def __init__(self, page):
         self.page, self.status = page, page.locator("#status")
+        self.asked, self.agrees = [], False
+        page.on("dialog", self._answer)
+
+    def _answer(self, dialog):
+        self.asked.append(dialog.message)
+        dialog.accept() if self.agrees else dialog.dismiss()
 
     def __getitem__(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
@@ -64,6 +86,23 @@ class Tab:
 
     def open(self, photo=PHOTO):
         self.page.set_input_files("#file", photo if isinstance(photo, Path) else save("my photo.png", photo))
+        return self.idle()
+
+    def receive(self, how, path):
+        """Hands the page a file as the chooser, a paste or a drop does."""
+        if how == "open":
+            return self.open(path)
+        script = """([how, name, bytes]) => {
+            const data = new DataTransfer();
+            data.items.add(new File([new Uint8Array(bytes)], name));
+            dispatchEvent(how === "paste" ? new ClipboardEvent(how, { clipboardData: data })
+                : new DragEvent(how, { dataTransfer: data }));
+        }"""
+        self.page.evaluate(script, [how, path.name, list(path.read_bytes())])
+        return self.idle()
+
+    def reload(self):
+        self.page.reload()
         return self.idle()
 
     def box(self, selector="#original"):
@@ -123,7 +162,7 @@ def tabs(browser, address):
     """Opens tabs, and checks afterwards that no script failed and that nothing came from elsewhere."""
     contexts, errors, urls = [], [], []
 
-    def new(address=address, beside=None, **device):
+    def new(address=address, beside=None, wait=True, **device):
         if beside is None:
             options = {"viewport": LAPTOP, "reduced_motion": "reduce"} | device
             contexts.append(browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options))
@@ -132,7 +171,7 @@ def tabs(browser, address):
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: urls.append(request.url))
         page.goto(address)
-        return Tab(page).idle()
+        return Tab(page).idle() if wait else Tab(page)
 
     yield new
     for context in contexts:
@@ -168,13 +207,27 @@ def test_every_tool_mixes_with_undo_and_redo_and_downloads_what_python_and_the_c
     assert Path(picture.suggested_filename).read_bytes() == picture.path().read_bytes()
 
     kept, brushed = Keep("my photo-brush-1.png"), ShadowMask("my photo-brush-2.png")
-    assert np.array(Image.open(kept.mask))[ALONG_SHADOW[0][::-1]] == 255
+    assert np.array(Image.open(kept.mask))[ALONG_SHADOW[0][::-1]].tolist() == [255, 0, 0]
     expected = remover.predict(PHOTO, [Dot(*VASE), AllShadows(), kept, ShadowDot(*BALL_SHADOW), brushed], 0.8)
     assert expected.found and np.array_equal(Image.open(picture.path()), expected.image)
     assert np.array_equal(tab.pixels("mask"), (expected.mask * 255).round())
 
     tab.use("Keep", VASE)
     expect(tab["Redo"]).to_be_disabled()
+
+
+def test_the_command_for_keeping_everything_but_a_box_writes_the_same_picture(tabs, cli):
+    tab = tabs().open()
+    tab["All shadows"].click()
+    tab["Keep"].click()
+    tab.page.fill("#size", "160")
+    steps = tab.use("Keep", (30, 30), (450, 30), (450, 290), (30, 290), (30, 30)).flags()
+    picture = tab.pixels()
+    changed = (picture != PHOTO).any(axis=2)
+    assert changed[80:240, 80:400].any() and not changed[260:].any()
+    zipfile.ZipFile(tab.download("brushes").path()).extractall()
+    cli("remove", "my photo.png", *steps, "-o", "out.png").ok()
+    assert np.array_equal(Image.open("out.png"), picture)
 
 
 def test_the_result_shows_in_place_in_real_pixels_with_strength_and_the_original_on_hold(tabs, remover):
@@ -207,6 +260,7 @@ def test_a_double_click_is_one_step_and_a_download_waits_for_it(tabs, remover):
 def test_a_new_photo_starts_afresh_and_takes_no_click_while_it_loads(tabs):
     tab, uploads = tabs().open().use("Keep", VASE), []
     tab.page.fill("#strength", "0.5")
+    tab.agrees = True
     tab.page.route("**/api/photos?*", lambda route: uploads.append(route))
     tab.page.set_input_files("#file", save("tall.png", PHOTO[:, :180]))
     expect(tab.status).to_have_text("Opening tall.png…")
@@ -246,8 +300,129 @@ def test_two_tabs_keep_their_own_work_through_a_reload_and_a_full_server(tabs, m
     tabs(beside=first).open()
     assert np.array_equal(second.pixels(), PHOTO[:200])
     first.page.reload()
-    expect(first.status).to_contain_text("no longer holds my photo.png")
-    assert np.array_equal(first.open().pixels(), before)
+    assert np.array_equal(first.pixels(), before)
+
+
+@pytest.mark.parametrize("order", ["reload, restart", "restart, reload"])
+@pytest.mark.parametrize("photo", ["own", "example"])
+def test_download_and_the_steps_outlast_a_reload_and_a_restart(tabs, remover, order, photo):
+    with restartable(remover) as (address, down):
+        tab = tabs(address)
+        if photo == "own":
+            tab.open()
+            Path("my photo.png").unlink()
+        else:
+            tab.page.click("#example")
+        tab.idle().use("Brush", *ALONG_SHADOW).use("Keep", VASE)["Undo"].click()
+        tab.page.fill("#strength", "0.5")
+        steps, before = tab.flags(), tab.pixels()
+        for event in order.split(", "):
+            if event == "reload":
+                tab.reload()
+            else:
+                with down():
+                    pass
+        assert tab.flags() == steps
+        tab.page.set_default_timeout(20_000)
+        assert np.array_equal(tab.pixels(), before)
+        expect(tab["Redo"]).to_be_enabled()
+
+
+def test_steps_made_while_the_server_is_down_are_kept(tabs, remover):
+    with restartable(remover) as (address, down):
+        tab = tabs(address).open()
+        with down():
+            tab.use("Shadow", BALL_SHADOW).idle().use("Keep", VASE).idle()
+            expect(tab.status).to_contain_text("The server does not answer")
+        assert tab["Download"].is_enabled()
+        assert np.array_equal(tab.pixels(), remover.predict(PHOTO, ShadowDot(*BALL_SHADOW)).image)
+        assert tab.flags()[::2] == ["--shadow-dot", "--keep"] and "server" not in tab.status.text_content()
+
+
+def test_a_refusal_undoes_a_new_step_and_never_an_earlier_one(tabs):
+    tab = tabs().open().use("Keep", VASE).use("Brush", *ALONG_SHADOW)
+    steps = tab.flags()
+    tab.page.route("**/result", lambda route: route.fulfill(status=400, body="Not now."))
+    expect(tab.use("Keep", CONE).idle().status).to_have_text("Not now.")
+    assert tab.flags() == steps and tab["Redo"].is_enabled()
+    expect(tab.reload().status).to_have_text("Not now.")
+    tab.page.unroute("**/result")
+    assert tab.reload().flags() == steps
+
+
+@pytest.mark.parametrize("how", ["open", "paste", "drop"])
+def test_another_picture_takes_the_place_of_steps_only_if_the_user_agrees(tabs, how):
+    tab, other = tabs().open(PHOTO[::-1]), save("other.png", PHOTO[:40, :60])
+    steps = tab.open().use("Keep", VASE).use("Brush", *ALONG_SHADOW).flags()
+    assert tab.receive(how, other).flags() == steps
+    assert tab.asked == ["Discard your 2 steps on my photo.png, and open other.png?"]
+    assert tab.reload().flags() == steps
+    tab.agrees = True
+    expect(tab.receive(how, other).page.locator("#name")).to_contain_text("other.png")
+    expect(tab["Undo"]).to_be_disabled()
+
+
+def test_steps_belong_to_the_pixels_even_where_the_browser_keeps_no_photo(tabs, remover):
+    with restartable(remover) as (address, down):
+        tab = tabs(address)
+        tab.page.add_init_script("Cache.prototype.put = () => Promise.reject(new Error('The disk is full.'))")
+        tab.reload().open().use("Shadow", BALL_SHADOW)
+        steps = tab.flags()
+
+        def lose_the_photo():
+            with down():
+                pass
+            expect(tab.reload().status).to_contain_text("no longer holds")
+
+        lose_the_photo()
+        assert tab.open(PHOTO[::-1]).flags() == [] and "another picture of that name" in tab.asked[0]
+        assert tab.open(save("renamed.bmp", PHOTO)).flags() == steps
+        assert tab.open().flags() == steps and len(tab.asked) == 1
+        lose_the_photo()
+        tab.agrees = True
+        expect(tab.open(PHOTO[::-1]).page.locator("#name")).to_contain_text("my photo.png")
+        expect(tab["Undo"]).to_be_disabled()
+
+
+def test_the_browser_keeps_a_tabs_last_photo_alone_and_nothing_of_it_that_can_be_read(tabs):
+    tab = tabs().open(PHOTO[:100]).open()
+    script = """async () => {
+        const all = await (await caches.open("pacsrnet")).matchAll();
+        return Promise.all(all.map(async (each) => [...new Uint8Array(await each.arrayBuffer())]));
+    }"""
+    [kept] = map(bytes, tab.page.evaluate(script))
+    photo = Path("my photo.png").read_bytes()
+    assert len(kept) >= len(photo) and not any(photo[at : at + 16] in kept for at in range(0, len(photo) - 16, 1000))
+
+
+@pytest.mark.parametrize("suffix", [".js", ".css", ".svg", ".html"])
+def test_the_page_works_whatever_types_the_system_gives_its_files(tabs, remover, monkeypatch, suffix):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")
+    with serving(remover) as address:
+        page = tabs(address, wait=False).page
+        page.wait_for_selector("main[aria-busy]", state="attached", timeout=10_000)
+        assert page.evaluate("getComputedStyle(document.body).position") == "fixed"
+        assert page.evaluate("document.querySelector('h1 img').naturalWidth") > 0
+        assert Tab(page).open().use("Keep", VASE).flags()[0] == "--keep"
+
+
+@pytest.mark.parametrize("missing", ["view.js", "api/abilities", "JavaScript"])
+def test_a_page_that_cannot_start_says_so(browser, address, missing):
+    with browser.new_context(java_script_enabled=missing != "JavaScript") as context:
+        page = context.new_page()
+        page.route(f"**/{missing}", lambda route: route.abort())
+        page.goto(address)
+        expect(page.get_by_text("The editor has not started")).to_be_in_viewport(timeout=10_000)
+
+
+def test_a_script_that_fails_later_says_so(browser, address):
+    with browser.new_context() as context:
+        (page := context.new_page()).goto(address)
+        tab = Tab(page).idle().open()
+        page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error('No room.'); }; }")
+        tab["Keep"].click()
+        expect(tab.status).to_have_text(re.compile("The editor failed: .*No room"), timeout=10_000)
 
 
 def test_the_keyboard_alone_points_brushes_undoes_and_zooms(tabs):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import mimetypes
 import secrets
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
@@ -32,6 +33,14 @@ MOST_PHOTOS, MOST_PIXELS = 6, 150 * 10**6
 """What is kept open, over all tabs. The photo that was used longest ago goes first."""
 _MOST_STEP_BYTES = 4 * 10**6
 _TOOLS = {"subject": "dot", "shadow": "shadow_dot", "all": "all_shadows"}
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".jpg": "image/jpeg",
+}
+"""Of the page's files. The system's own table may be wrong, as Windows' often is, and browsers then refuse them."""
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'",
@@ -44,6 +53,8 @@ T = TypeVar("T")
 
 def build_app(remover: ShadowRemover, options: Sequence[str], torch_thread: Executor) -> Starlette:
     """`options` are the command line's words for `remover`. Whatever uses it runs on `torch_thread`."""
+    for suffix, kind in _TYPES.items():
+        mimetypes.add_type(kind, suffix)
     api = _Api(remover, options, torch_thread)
     routes = [
         Route("/api/abilities", api.abilities),
@@ -120,13 +131,11 @@ class _Api:
         while len(self.editors) > MOST_PHOTOS or sum(e.height * e.width for e in self.editors.values()) > MOST_PIXELS:
             self.editors.popitem(last=False)
         downloads = self.remover.segmenter is not None and not self.remover.segmenter.downloaded
-        return JSONResponse(
-            {"id": key, "name": path.name, "width": editor.width, "height": editor.height, "downloads": downloads}
-        )
+        return JSONResponse({"id": key, "downloads": downloads, **await asyncio.to_thread(editor.described)})
 
     def _editor(self, request: Request) -> Editor:
         if (key := request.path_params["photo"]) not in self.editors:
-            raise HTTPException(410, "The server no longer holds this photo. Open it again to go on where you were.")
+            raise HTTPException(410, "The server no longer holds this photo.")
         self.editors.move_to_end(key)
         return self.editors[key]
 

@@ -1,6 +1,7 @@
 """One open photo: what the page shows of it, and what can be downloaded. The page holds the steps."""
 
 import base64
+import hashlib
 import io
 import shlex
 import zipfile
@@ -27,6 +28,11 @@ class Editor:
         self.height, self.width = self.photo.pixels.shape[:2]
         self.stem = path.stem.lstrip("-") or "photo"
 
+    def described(self) -> dict[str, Any]:
+        """Steps belong to the `digest`, which depends on the pixels alone."""
+        digest = f"{self.width}x{self.height}-{hashlib.sha256(self.photo.pixels.data).hexdigest()}"
+        return {"name": self.path.name, "width": self.width, "height": self.height, "digest": digest}
+
     def original(self) -> bytes:
         return self._png(self.photo.pixels, self.photo.alpha)
 
@@ -51,7 +57,7 @@ class Editor:
         if what == "brushes":
             with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
                 for name, mask in as_words(prompts, self.stem)[1].items():
-                    archive.writestr(name, _mask_file(mask))
+                    archive.writestr(name, _brush_file(mask))
             return f"{self.stem}-brushes.zip", content.getvalue()
         result = self.session.predict(prompts, strength)
         if what == "mask":
@@ -84,6 +90,11 @@ class Editor:
         image = as_image(bands if alpha is None else np.dstack([bands, alpha]))
         profile = self.photo.metadata.profile if self.photo.inks is None else None
         return Metadata(profile).onto(image).pngsave_buffer(compression=0, bitdepth=8)
+
+
+def _brush_file(mask: np.ndarray) -> bytes:
+    """Red on black, which reads one way however much of the photo it covers."""
+    return as_image(mask[..., None] * np.array([255, 0, 0], np.uint8)).pngsave_buffer()
 
 
 def _mask_file(mask: np.ndarray) -> bytes:

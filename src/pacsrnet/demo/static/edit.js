@@ -1,6 +1,7 @@
-// One photo's steps, with undo and redo, kept in step with the server and, for a reload, in the tab's storage.
+// One photo's steps, with undo and redo. The tab holds both, through a reload too, and the server only has a copy.
 
 import { call, decoded, upload } from "./server.js";
+import { deposit, discard, retrieve } from "./vault.js";
 
 const STORED = "pacsrnet-edit";
 const NOTHING = { steps: [], patch: null, outline: "", notice: "", command: "", brushed: false };
@@ -13,55 +14,65 @@ export class Edit {
   preparing = false;
   error = "";
   onchange = () => {};
-  #file; // Null for the example, and undefined after a reload.
+  #file; // Null for the example, and undefined if the browser could not keep it through a reload.
+  #ticket;
+  #inherited = [];
   #syncing = null;
+  #closed = false;
 
   static stored() {
     return JSON.parse(sessionStorage.getItem(STORED));
   }
 
-  static async open(file) {
-    const edit = await new Edit().#load(await upload(file), file);
-    const lost = Edit.stored();
-    const same = lost?.lost && ["name", "width", "height"].every((key) => lost.photo[key] === edit.photo[key]);
-    return same ? Object.assign(edit, lost.work) : edit;
+  static async open(chosen) {
+    const edit = new Edit();
+    edit.#file = chosen && new File([await chosen.arrayBuffer()], chosen.name); // The one on disk may change or go.
+    edit.photo = await upload(edit.#file);
+    await edit.#load();
+    edit.#ticket = chosen && (await deposit(edit.#file).catch(() => {}));
+    return edit;
   }
 
   static async reopen() {
-    const stored = Edit.stored();
-    try {
-      return Object.assign(await new Edit().#load({ ...stored.photo, downloads: false }), stored.work);
-    } catch (error) {
-      sessionStorage.setItem(STORED, JSON.stringify({ ...stored, lost: true }));
-      throw error.gone ? new Error(`The server no longer holds ${stored.photo.name}. Open it again to go on where you were.`) : error;
-    }
+    const [edit, { photo, ticket }] = [new Edit(), Edit.stored()];
+    [edit.photo, edit.#ticket] = [{ ...photo, downloads: false }, ticket];
+    edit.#file = ticket && (await retrieve(ticket).catch(() => {}));
+    await edit.#load();
+    return edit;
   }
 
-  async #load(photo, file) {
-    [this.photo, this.#file] = [photo, file];
+  async #load() {
+    this.original = await decoded(URL.createObjectURL(await (await this.#ask("original", "GET")).blob()));
+  }
+
+  // Makes this the tab's photo. The tab's steps stay if it has the same pixels.
+  start() {
+    const before = Edit.stored();
+    if (before?.photo.digest === this.photo.digest) Object.assign(this, before.work);
+    if (before?.ticket && before.ticket.place !== this.#ticket?.place) discard(before.ticket);
+    this.#inherited = this.steps;
     this.#prepare();
-    const url = URL.createObjectURL(await (await call(`photos/${photo.id}/original`)).blob());
-    this.original = await decoded(url);
-    return this;
+    this.sync();
   }
 
   async #prepare() {
     this.preparing = true;
-    await call(`photos/${this.photo.id}/prepare`, "POST").catch((error) => (this.error = error.message));
+    await this.#ask("prepare", "POST").catch((error) => (this.error = error.message));
     this.preparing = false;
     this.onchange();
   }
 
   close() {
     this.onchange = () => {};
+    this.#closed = true;
     URL.revokeObjectURL(this.original.src);
-    // A duplicated tab shares a restored photo, so only the tab that opened one may drop it.
-    if (this.#file !== undefined) call(`photos/${this.photo.id}`, "DELETE").catch(() => {});
+    if (this.#ticket && this.#ticket.place !== Edit.stored()?.ticket?.place) discard(this.#ticket);
+    call(`photos/${this.photo.id}`, "DELETE").catch(() => {});
   }
 
   store() {
     const work = { steps: this.steps, undone: this.undone, strength: this.strength };
-    sessionStorage.setItem(STORED, JSON.stringify({ photo: this.photo, work, lost: this.lost }));
+    sessionStorage.setItem(STORED, JSON.stringify({ photo: this.photo, ticket: this.#ticket, work }));
   }
 
   get working() {
@@ -85,7 +96,7 @@ export class Edit {
     this.sync();
   }
 
-  // Resolves when `shown` is the answer for the latest steps. Steps that fail are undone, so that Redo tries again.
+  // Resolves when `shown` is the answer for the latest steps, or there is an `error`.
   sync() {
     this.#syncing ??= this.#catchUp().finally(() => {
       this.#syncing = null;
@@ -99,30 +110,35 @@ export class Edit {
     while (this.shown.steps !== this.steps) {
       const { steps } = this;
       try {
-        const answer = steps.length ? await (await this.#ask("result", { steps })).json() : NOTHING;
+        const answer = steps.length ? await (await this.#ask("result", "POST", { steps })).json() : NOTHING;
         const patch = answer.patch && { x: answer.patch.x, y: answer.patch.y, image: await decoded(answer.patch.url) };
         this.shown = { ...answer, patch, steps };
         this.onchange();
       } catch (error) {
-        const failed = this.steps.filter((step) => !this.shown.steps.includes(step)).reverse();
-        this.undone = [...this.undone.filter((step) => !this.shown.steps.includes(step)), ...failed];
-        Object.assign(this, { steps: this.shown.steps, error: error.message, lost: error.gone });
+        if (this.steps !== steps) continue;
+        this.error = error.message;
+        // A new step that the server refuses is undone, so that Redo tries again. No failure costs any other step.
+        if (!error.refused || [...this.#inherited, ...this.shown.steps].includes(steps.at(-1))) return;
+        this.undone = [...this.undone, steps.at(-1)];
+        this.steps = steps.at(-2) === this.shown.steps.at(-1) ? this.shown.steps : steps.slice(0, -1);
       }
     }
   }
 
   async download(what) {
+    this.error = "";
     await this.sync();
-    const response = await this.#ask("download", { steps: this.steps, strength: this.strength, what });
+    const response = await this.#ask("download", "POST", { steps: this.steps, strength: this.strength, what });
     return new File([await response.blob()], decodeURIComponent(response.headers.get("File-Name")));
   }
 
   // If the server has let the photo go, for other tabs' sake or by a restart, it is sent again.
-  async #ask(route, body) {
-    const send = () => call(`photos/${this.photo.id}/${route}`, "POST", JSON.stringify(body));
+  async #ask(route, method, body) {
+    const send = () => call(`photos/${this.photo.id}/${route}`, method, JSON.stringify(body));
     return send().catch(async (error) => {
-      if (!error.gone || this.#file === undefined) throw error;
-      this.photo = await upload(this.#file).catch(() => Promise.reject(error)); // The file may have changed since.
+      if (!error.gone || this.#closed) throw error;
+      if (this.#file === undefined) throw new Error(`The server no longer holds ${this.photo.name}. Open it again, and your steps return.`);
+      this.photo = await upload(this.#file);
       return send();
     });
   }

@@ -48,17 +48,26 @@ async function open(name, load) {
   draw();
   try {
     const opened = await load();
-    if (opening !== mine) return opened.close();
+    if (opening !== mine || !mayReplace(opened.photo)) return opened.close();
     edit?.close();
-    [edit, tool, opening] = [Object.assign(opened, { onchange: draw }), firstTool, null];
+    opened.start();
+    [edit, tool] = [Object.assign(opened, { onchange: draw }), firstTool];
     $("original").replaceWith(Object.assign(edit.original, { id: "original" }));
-    edit.sync();
     view.fit(edit.photo);
     $("stage").focus({ focusVisible: false });
   } catch (error) {
-    if (opening === mine) [opening, failure] = [null, error.message];
+    if (opening === mine) failure = error.message;
+  } finally {
+    if (opening === mine) opening = null;
     draw();
   }
+}
+
+function mayReplace(next) {
+  const { photo, work } = Edit.stored() ?? {};
+  if (!work?.steps.length || photo.digest === next.digest) return true;
+  const steps = work.steps.length === 1 ? "step" : `${work.steps.length} steps`;
+  return confirm(`Discard your ${steps} on ${photo.name}, and open ${next.name === photo.name ? "another picture of that name" : next.name}?`);
 }
 
 function openFile(file) {
@@ -122,8 +131,9 @@ function draw() {
   $("patch").hidden = !shown.patch;
   $("outline").setAttribute("d", shown.outline);
   $("marks").replaceChildren(...edit.steps.filter((step) => step.points && !shown.steps.includes(step)).map(mark));
-  $("command").textContent = edit.working ? "…" : shown.command + (strength < 1 ? ` --strength ${strength}` : "");
-  $("copy").disabled = edit.working;
+  const behind = shown.steps !== edit.steps;
+  $("command").textContent = behind ? "…" : shown.command + (strength < 1 ? ` --strength ${strength}` : "");
+  $("copy").disabled = behind;
   $("brushes").hidden = $("unpack").hidden = !shown.brushed;
   drawStage();
 }
@@ -216,5 +226,10 @@ const release = () => ((spaceHeld = false), compare(false), draw());
 addEventListener("keyup", (event) => [" ", "c", "C"].includes(event.key) && release());
 addEventListener("blur", release);
 
+const crashed = (reason) => Object.assign($("status"), { className: "error", textContent: `The editor failed: ${reason}` });
+addEventListener("error", (event) => crashed(event.message));
+addEventListener("unhandledrejection", (event) => crashed(event.reason));
+
 if (Edit.stored()) open(Edit.stored().photo.name, Edit.reopen);
 else draw();
+$("unstarted").remove();

@@ -9,7 +9,7 @@ export async function call(path, method = "GET", body = undefined) {
   }
   if (response.ok) return response;
   const message = response.status < 500 ? await response.text() : "The server failed. Its terminal says why.";
-  throw Object.assign(new Error(message), { gone: response.status === 410 });
+  throw Object.assign(new Error(message), { refused: true, gone: response.status === 410 });
 }
 
 export async function upload(file) {
