@@ -130,3 +130,8 @@ def write_srd(root, masks=True, test_scenes=(4, 5)):
             if masks:
                 save(Path(root, split, "mask", f"{name}.png"), mask)
     return Path(root)
+
+
+def first_batch(data, count):
+    """The first examples of a `TrainingData`, made on the CPU."""
+    return data.on_device(data.collate([data.stream[position] for position in range(count)]))

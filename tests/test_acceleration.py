@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, read, run
+from helpers import TINY, first_batch, read, run
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pacsrnet.config.schema import TrainConfig
@@ -50,9 +50,9 @@ def test_a_paper_scale_pass_has_at_most_1500_operations_and_one_sort():
 
 
 def test_a_step_has_fixed_shapes_and_reads_nothing_back():
-    data, traces = ShadowData(replace(SMOKE, data=replace(SMOKE.data, removal_rate=0.5))).data.probe(8), []
+    data, traces = first_batch(ShadowData(replace(SMOKE, data=replace(SMOKE.data, removal_rate=0.5))).data, 8), []
     with seeded_objective(SMOKE) as objective:
-        objective.most_relit = lambda count: count - 1
+        objective.removal_rate = 0.5
         fast = with_fast_forms(objective, fold=False)
         for part in (slice(0, 4), slice(4, 8)):
             batch = type(data)(*(field[part] for field in data))
@@ -100,7 +100,7 @@ def replaying(monkeypatch):
 
 @pytest.mark.parametrize("scaler", [None, torch.amp.GradScaler("cpu")])
 def test_replayed_passes_accumulate_the_eager_gradients(replaying, scaler):
-    batches = ShadowData(SMOKE).data.probe(2), made_up_batch(2)
+    batches = first_batch(ShadowData(SMOKE).data, 2), made_up_batch(2)
     with seeded_objective(SMOKE) as objective:
         torch.nn.init.zeros_(objective.network.removal.head.bias)
         training_pass = replaying(objective, scaler)

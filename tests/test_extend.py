@@ -1,5 +1,6 @@
 """A researcher's own ideas, from the examples in docs/extend.md, in a folder outside the checkout."""
 
+import os
 import re
 import shlex
 import shutil
@@ -10,12 +11,14 @@ from pathlib import Path
 import lightning as L
 import pytest
 import torch
-from helpers import ROOT, TINY, final_state, read
+from helpers import ROOT, TINY, final_state, read, run
 
 from pacsrnet import InputError
-from pacsrnet.models import dsla
 from pacsrnet.models.weights import load_weights
-from pacsrnet.training import ShadowData, ShadowRemoval, load_config, loss, objective
+from pacsrnet.provenance import PACKAGE
+from pacsrnet.training import ShadowData, ShadowRemoval, load_config
+from pacsrnet.training.objective import Objective
+from pacsrnet.training.probe import made_up_batch
 
 BLOCKS = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "docs/extend.md").read_text(), re.DOTALL)
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
@@ -151,37 +154,52 @@ def test_an_edit_that_matters_is_refused_and_one_that_does_not_is_free(cli):
     words = ["train", "dilated", *TINY, "--run-dir=run"]
     cli(*words).ok()
     before = Path("run/model.safetensors").read_bytes()
-    edit("my_blocks.py", "features + self.layers(features)", "self.layers(features) + features  # The same.")
+    edit(
+        "my_blocks.py", "def forward(self, features):", 'def forward(self, features):  # A remark.\n        """More."""'
+    )
     assert "is finished" in cli(*words).ok().out
 
     edit("my_blocks.py", "nn.SiLU()", "nn.GELU()")
-    cli(*words).refused("--rerun", "--reuse", "the gradients")
-    assert "reused from other code" in cli(*words, "--reuse").ok().out
-    assert read("run/metrics.json")["reused"]
+    cli(*words).refused("--rerun", "--reuse", "differ:\n  my_blocks.py\n")
     shutil.copytree("run", "unfinished")
     Path("unfinished/metrics.json").unlink()
     cli(*words, "--run-dir=unfinished").refused("--rerun")
     cli(*words, "--run-dir=unfinished", "--reuse").ok()
     assert read("unfinished/metrics.json")["reused"]
+    assert "reused from other code" in cli(*words, "--reuse").ok().out
+    assert "is finished" in cli(*words).ok().out and read("run/metrics.json")["reused"]
 
     cli(*words, "--rerun").ok()
     [earlier] = Path("run/replaced").glob("*/model.safetensors")
     assert earlier.read_bytes() == before != Path("run/model.safetensors").read_bytes()
     assert "is finished:" in cli(*words).ok().out and not read("run/metrics.json")["reused"]
+    cli(*words, "--rerun").ok()
+    assert len(list(Path("run/replaced").iterdir())) == 2
 
 
-@pytest.mark.parametrize("change", ["loss", "attention", "schedule", "samples"])
-def test_an_edit_to_our_own_code_is_noticed(cli, monkeypatch, smoke_run, change):
-    if change == "loss":
-        monkeypatch.setattr(objective, "removal_losses", lambda *args: 1.01 * loss.removal_losses(*args))
-    elif change == "attention":
-        written = dsla.DenseSparseAttention.forward
-        monkeypatch.setattr(dsla.DenseSparseAttention, "forward", lambda self, q, *rest: written(self, 1.1 * q, *rest))
-    elif change == "schedule":
-        monkeypatch.setattr("pacsrnet.training.fingerprint.rate_share", lambda *_: 1.0)
-    else:
-        monkeypatch.setattr("albumentations.HorizontalFlip.apply", lambda self, image, **_: image)
-    cli("train", "full", "--recipe=smoke", f"--run-dir={smoke_run}").refused("other code")
+def test_an_edit_to_any_of_our_files_that_the_run_uses_is_named_and_no_other(smoke_run):
+    package = Path(shutil.copytree(PACKAGE, "src/pacsrnet", ignore=shutil.ignore_patterns("*.safetensors")))
+    shutil.copytree(ROOT / "experiments", "experiments")
+    used = ["training/module.py", "training/average.py", "training/datamodule.py", "training/optimizers.py"]
+    used += ["evaluation/metrics.py", "models/dsla.py", "data/augment.py", "data/scenes/render.py"]
+    for name in [*used, "demo/app.py", "reporting/tables.py", "models/baselines/bmnet.py", "inference/remover.py"]:
+        (package / name).write_text((package / name).read_text() + "EDITED = 1\n")
+    outcome = run("train", "full", "--recipe=smoke", f"--run-dir={smoke_run}", env=os.environ | {"PYTHONPATH": "src"})
+    outcome.refused("other code")
+    assert re.findall(r"pacsrnet/(\S+\.py)", outcome.err) == sorted(used)
+
+
+@pytest.mark.parametrize("experiment", ["colour.yaml", "homoformer"])
+def test_no_loss_learns_from_a_sample_that_is_not_relit(experiment):
+    module = ShadowRemoval(load_config(experiment, "smoke", overrides=["data.removal_rate=0.4"])).eval()
+    objective, batch = Objective(module.network, module.config.loss, module.extra, 0.4), made_up_batch(4, 32)
+    batch = batch._replace(relit=torch.tensor([False, True, False, False]))
+    totals = []
+    for sample in (None, 0, 1):
+        torch.manual_seed(0)
+        target = batch.target if sample is None else batch.target.index_fill(0, torch.tensor(sample), 0.1)
+        totals.append(objective(batch._replace(target=target))["total"].item())
+    assert totals[0] == totals[1] != totals[2]
 
 
 def test_tensorboard_and_a_logger_of_ones_own(cli):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from helpers import first_batch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
@@ -36,15 +37,15 @@ def randomised(config=SMALL):
 
 @pytest.fixture(scope="module")
 def batch():
-    return ShadowData(load_config("full", "smoke", overrides=["data.true_mask_rate=0"])).data.probe(4)
+    return first_batch(ShadowData(load_config("full", "smoke", overrides=["data.true_mask_rate=0"])).data, 4)
 
 
 def forward(network, batch):
     return network(batch.image, batch.prompt, None if network.prompt_aware else batch.given_mask, batch.seed)
 
 
-def terms(network, batch, most_relit=int, **loss):
-    return Objective(network, LossConfig(**loss), torch.nn.ModuleDict(), most_relit)(batch)
+def terms(network, batch, removal_rate=1, **loss):
+    return Objective(network, LossConfig(**loss), torch.nn.ModuleDict(), removal_rate)(batch)
 
 
 def without_gradient(module):
@@ -173,7 +174,7 @@ def test_mending_takes_out_a_colour_cast_and_an_outline_but_keeps_texture():
 @pytest.mark.parametrize("relit", [[False, True, False, True], [False, False, True, False], [False] * 4])
 def test_samples_that_the_removal_module_skips_change_no_gradient(batch, relit):
     network, batch = randomised(replace(SMALL, mending=True)), batch._replace(relit=torch.tensor(relit))
-    losses = [terms(network, batch, most, edge_weight=1)["total"] for most in (int, lambda _: sum(relit))]
+    losses = [terms(network, batch, rate, edge_weight=1)["total"] for rate in (1, sum(relit) / 4)]
     gradients = (torch.autograd.grad(loss, list(network.parameters())) for loss in losses)
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
 

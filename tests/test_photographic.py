@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, box, final_state, ground, save, shaded, write_desoba, write_srd
+from helpers import TINY, box, final_state, first_batch, ground, save, shaded, write_desoba, write_srd
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
@@ -124,7 +124,7 @@ def test_the_target_lacks_the_chosen_shadow_and_keeps_the_others():
 
 
 def test_an_example_is_the_same_in_any_pass_and_any_worker(mixed):
-    whole = mixed.probe(24)
+    whole = first_batch(mixed, 24)
     passes = [[*range(start, start + 3)] for start in reversed(range(0, 24, 3))]
     loader = DataLoader(mixed.stream, batch_sampler=passes, collate_fn=mixed.collate, num_workers=2)
     with torch.autocast("cpu", torch.bfloat16):
@@ -141,7 +141,7 @@ def test_an_example_is_the_same_in_any_pass_and_any_worker(mixed):
 def test_one_geometry_serves_its_positions_with_other_looks(monkeypatch):
     renders, render = [], stream.render
     monkeypatch.setattr(stream, "render", lambda *given: renders.append(given[0]) or render(*given))
-    batch = release().probe(16)
+    batch = first_batch(release(), 16)
     assert len(set(map(id, renders))) == 2
     assert torch.pdist(batch.target.flatten(1), p=1).min() / batch.target[0].numel() > 0.02
 
@@ -169,12 +169,12 @@ def test_the_recipes_mix(mixed):
 def test_no_pass_has_more_relit_examples_than_promised(percent, count, start):
     data = release("data.size=32", f"data.removal_rate={percent / 100}", "data.scenes.repeats=1000000000")
     relit = sum(data.stream[position].relit for position in range(start, start + count))
-    assert relit <= data.most_relit(count) == -(-count * percent // 100) <= relit + 1
+    assert relit <= -(-count * percent // 100) <= relit + 1
 
 
 def test_a_click_on_the_background_and_a_photo_without_shadows_ask_for_no_change():
-    clicks = release("data.background_rate=1", *only("dot", "subject")).probe(16)
-    empty = release("data.shadow_free_rate=1", *only("all_shadows")).probe(8)
+    clicks = first_batch(release("data.background_rate=1", *only("dot", "subject")), 16)
+    empty = first_batch(release("data.shadow_free_rate=1", *only("all_shadows")), 8)
     for batch in (clicks, empty):
         nothing = ~batch.shadow.any(dim=(1, 2, 3))
         assert torch.equal(batch.image[nothing], batch.target[nothing]) and nothing.float().mean() > 0.6
@@ -223,7 +223,7 @@ def test_pairs_with_subjects_and_several_prompts_at_an_odd_size():
     data = release(
         f"data.path={write_desoba('pairs')}", "data.scenes.share=0.5", "data.prompts.several=3", "data.size=37"
     )
-    batch = data.probe(32)
+    batch = first_batch(data, 32)
     assert batch.image.shape == (32, 3, 37, 37) and batch.image.min() >= 0 and batch.target.max() <= 1
     assert batch.subjects[batch.knows_subjects].any(dim=(1, 2, 3)).all() and batch.knows_subjects.sum() > 8
 

@@ -52,7 +52,7 @@ def test_a_missing_or_ambiguous_result_is_an_error(cli, scored):
 
 def test_a_report_keeps_test_sets_apart_and_names_as_text(cli, scored, smoke_run):
     Path("perfect.json").write_text(
-        re.sub(r'"source_hash": "\w+"', '"source_hash": "older"', Path("perfect.json").read_text())
+        re.sub(r'metrics.py": "\w+"', 'metrics.py": "older"', Path("perfect.json").read_text())
     )
     shutil.move("data", "moved")
     cli("report", "ours.json", "perfect.json", smoke_run, "-o", "out", "--data", "moved").ok()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import box, ground, read, save, shaded, write_desoba, write_istd, write_srd
+from helpers import TINY, box, ground, read, save, shaded, write_desoba, write_istd, write_srd
 from PIL import Image
 
 from pacsrnet import ShadowMask, SubjectMask
@@ -28,15 +28,57 @@ def write_results(change, name="{}.png"):
         save(Path("results", name.format(sample.name)), change(sample.target))
 
 
-def test_a_leak_reaches_the_terminal_the_scores_and_the_tables(cli, tmp_path):
+def test_pictures_of_unknown_training_get_the_folders_leak_as_a_condition(cli, tmp_path):
     write_srd(tmp_path / "data", test_scenes=(0, 1, 2, 3, 9))
     write_results(lambda target: target)
-    leak = "Leak: 6 of 10 test samples show a scene that also occurs in train."
+    leak = "Leak, if results learnt from this data's train split: 6 of 10 samples"
     assert leak in cli("score", "results", "--data", "data", "--json", "s.json").ok().out
     assert read("s.json")["leaks"] == {"train": 6, "val": 2}
     shutil.rmtree("data")
     cli("report", "s.json", "-o", "out").ok()
-    assert all(leak in Path("out", name).read_text() for name in ("tables.md", "removal.tex", "report.html"))
+    assert all(leak[:30] in Path("out", name).read_text() for name in ("tables.md", "removal.tex", "report.html"))
+
+
+def test_a_leak_is_of_what_the_weights_and_their_starting_weights_trained_on(cli, tmp_path, smoke_run):
+    write_srd(tmp_path / "data", test_scenes=(0, 1, 2, 3, 9))
+    said = cli("eval", "--data=data", f"--weights={smoke_run}", "--json=s.json").ok().out
+    assert "trained on built-in scenes" in said and "No leaks" in said and read("s.json")["leaks"] == {}
+
+    cli("train", "removal_only", *TINY, "--data=data", "--run-dir=first").ok()
+    write_desoba(tmp_path / "later", look=lambda photo: 100 + photo)
+    cli("train", "removal_only", *TINY, "--data=later", "train.init_from=first", "--run-dir=second").ok()
+    for number, sample in enumerate(open_folder(Path("data")).split("train")):  # Under other names, as a test set.
+        for folder, pixels in (("test_A", sample.image), ("test_B", sample.shadow), ("test_C", sample.target)):
+            save(f"copy/test/{folder}/{number}.jpg", pixels, quality=98)
+    said = cli("eval", "--data=copy", "--weights=second", "--json=s.json").ok().out
+    assert "6 of 6 samples show a photo or scene that it was trained on" in said
+    cli("report", "s.json", "-o", "out").ok()
+    assert "trained on data (SRD layout) + later (DESOBAv2 layout)" in Path("out/removal.tex").read_text()
+
+
+def test_the_shipped_weights_know_their_training_pairs(remover):
+    [srd] = [data for data in remover.weights.trained_on if "SRD" in data["name"]]
+    assert len(srd["train"]) > 16 * 200
+
+
+def test_a_folder_without_splits_is_scored_whole_unless_it_was_trained_on(cli, tmp_path, smoke_run):
+    write_desoba(tmp_path / "data", photos=10)
+    cli("train", "removal_only", *TINY, "--data=data", "--run-dir=run").ok()
+    write_results(lambda target: target)
+    for words, samples in (
+        (["eval", f"--weights={smoke_run}"], 20),
+        (["eval", "--weights=run"], 2),
+        (["score", "data/shadowfree_imgs"], 20),
+        (["score", "results"], 2),
+    ):
+        assert "Leak" not in cli(*words, "--data=data", "--json=s.json").ok().out
+        assert read("s.json")["samples"] == samples
+
+
+def test_bench_does_not_replace_scores(cli, tmp_path):
+    write_istd(tmp_path / "data")
+    cli("score", "data/test/test_C", "--data", "data", "--json", "s.json").ok()
+    cli("bench", "--networks=full:smoke", "--json=s.json").refused("would overwrite s.json")
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,8 @@ def test_a_longer_sweep_finds_the_runs_of_a_shorter_one():
     [
         (["sweep", "full", "model.window=4,wide"], "model.window"),
         (["sweep", "full", "train.workers=0,1"], "nothing to compare"),
+        (["sweep", "homoformer", "loss.edge_weight=0,50"], "loss.edge_weight has no effect on homoformer"),
+        (["train", "removal_only", "model.sfi=false"], "model.sfi has no effect"),
         (["sweep", "full", "seed=1,2", "--seeds=2"], "not both"),
         (["sweep", "full,ful"], "Did you mean 'full'"),
         (["sweep", "model.window=4,8"], "Name the experiments first"),
@@ -165,11 +167,14 @@ def test_runs_that_other_code_made_are_refused_until_the_user_chooses(cli, mine)
     cli(*ABLATE, "--reuse").ok()
     cli("compare", "sweep").ok()
     assert "reused" in Path("sweep/ablation.md").read_text().lower()
+    cli(*ABLATE).ok()
 
-    script = cli("submit", *ABLATE, "--rerun", "--dry-run").ok().out
+    write_block(MY_BLOCK.replace("features + super", "features - 3 * super"))
+    script = cli("submit", *ABLATE, "--rerun-changed", "--dry-run").ok().out
     assert "--array=0-0" in script and "--rerun" not in script and RunFolder(mine).finished
     weights = (mine / "model.safetensors").read_bytes()
-    ablation("rerun").begin()
+    assert len(ablation("rerun").unfinished) == 2
+    ablation("rerun-changed").begin()
     assert [run.config.name for run in ablation().unfinished] == ["mine"]
     assert weights in [path.read_bytes() for path in Path().rglob("model.safetensors")]
 

@@ -11,7 +11,7 @@ from pacsrnet.reporting.comparison import write_comparison
 PROMPTS = ("true_mask", "dot", "line", "subject")
 
 
-def scores(psnr, rows=("true_mask",), **changes):
+def scores(psnr, rows=("true_mask",), untouched=19, **changes):
     """Each further row is 1 dB worse. The higher the PSNR, the lower the error."""
 
     def row(value, masks):
@@ -26,12 +26,13 @@ def scores(psnr, rows=("true_mask",), **changes):
         "samples": 10,
         "resolution": "256x256",
         "fingerprint": "one",
+        "scored": "network",
         "notes": [],
         "code": {"source_hash": "same"},
         "left_out": {},
         "parameters": 12_345_678,
         "macs": 45_600_000_000,
-        "rows": {"input": row(99, False)} | {key: row(psnr - n, n > 0) for n, key in enumerate(rows)},
+        "rows": {"input": row(untouched, False)} | {key: row(psnr - n, n > 0) for n, key in enumerate(rows)},
     } | changes
 
 
@@ -66,6 +67,7 @@ def test_table_1_has_groups_arrows_ranks_spreads_and_costs():
     assert line(markdown, "| homoformer").startswith("| homoformer | <ins>32.00 ± 1.41</ins> |")
     assert (records["homoformer"]["All PSNR"], records["homoformer"]["All PSNR std"]) == ("32.0", "1.414214")
     assert all(not cell or float(cell) >= 0 for row in records.values() for cell in row.values())
+    assert r"{}\ensuremath{\lambda}=1 \& 50\%\_x" in latex
     for words in ("PACSRNet was reused", "10 results", "no memory", "(2 each; ", "| broken | failed |"):
         assert words in markdown and (words in latex or "|" in words)
     fragment = Path("out/sweep-removal.tex").read_text()
@@ -121,6 +123,32 @@ def test_an_ablation_pairs_seeds():
 
 
 @pytest.mark.parametrize("kind", ["methods", "grid", "ablation"])
+def test_rows_with_the_same_weights_are_named(kind):
+    results = {name: {0: scores(30, weights_digest=digest)} for name, digest in (("a", "x"), ("b", "y"), ("c", "x"))}
+    markdown, latex, _ = written(results, kind)
+    assert all("a and c have the same weights" in text and "and b" not in text for text in (markdown, latex))
+
+
+@pytest.mark.parametrize("kind", ["methods", "ablation"])
+def test_a_row_far_below_its_input_is_named_and_wins_nothing(kind):
+    results = {name: {0: scores(psnr, PROMPTS[:2], 30.5)} for name, psnr in (("a", 31), ("b", 32), ("wild", 3.5))}
+    results["wild"][0]["rows"]["dot"]["iou"] = 0.99
+    markdown, _, _ = written(results, kind)
+    assert "Warning: wild is up to 28.0 dB worse than the untouched input" in markdown and "Warning: a" not in markdown
+    assert "0.990" in markdown and "**0.990" not in markdown and "**0.310" in markdown
+
+
+def test_code_differs_only_in_files_that_both_rows_use():
+    def made(whole, **files):
+        code = {"source_hash": whole, "files": {"metrics.py": "m"}}
+        return {0: scores(30, code=code, weights={"source_hash": whole, "files": files})}
+
+    results = {"a": made("one", loss="1", bmnet="1"), "b": made("two", loss="1", dsla="2")}
+    assert "different code" not in written(results, "methods")[0]
+    assert "different code, in loss." in written(results | {"c": made("two", loss="2")}, "methods")[0]
+
+
+@pytest.mark.parametrize("kind", ["methods", "grid", "ablation"])
 def test_a_sweep_without_a_finished_run_says_so(kind):
     assert "| full | failed |" in written({"full": {}}, kind)[0]
 
@@ -135,3 +163,14 @@ def test_a_fragment_compiles_in_a_two_column_paper():
     subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"], check=True)
     assert r"\newlabel{tab:sweep-removal}" in Path("paper.aux").read_text()
     assert "Overfull" not in Path("paper.log").read_text()
+
+
+@pytest.mark.needs("pdflatex", "pdftotext")
+def test_accents_and_greek_are_typeset_and_any_character_compiles():
+    everything = [chr(code) for code in [*range(0x20, 0x460), *range(0x2000, 0x2300), 0x4E2D, 0x1F600]]
+    labels = ["Łódź λ=3 5 µm", *("".join(everything[start : start + 60]) for start in range(0, len(everything), 60))]
+    _, latex, _ = written({label: {0: scores(30)} for label in labels}, "methods")
+    assert "[U+" not in line(latex, r"{}\L") and "[U+4E2D]" in latex
+    subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "out/sweep.tex"], check=True)
+    printed = subprocess.check_output(["pdftotext", "-layout", "sweep.pdf", "-"], text=True)
+    assert "λ=35µm" in printed.replace(" ", "")

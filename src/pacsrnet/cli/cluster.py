@@ -60,7 +60,7 @@ def _check(args: argparse.Namespace, config: "Config") -> None:
 
 def submit(args: argparse.Namespace) -> None:
     """Queue a run, or a sweep and its table, on SLURM."""
-    from pacsrnet.config.load import load_config
+    from pacsrnet.config.load import load_config, refuse_idle
     from pacsrnet.launch.resources import Resources
 
     args.gpu_type, args.gpus = args.gpus
@@ -70,6 +70,7 @@ def submit(args: argparse.Namespace) -> None:
     grid = grid_of(args.experiment, args) if args.experiment in GRIDS else None
     config = grid.variants[0].config if grid else load_config(args.experiment, args.recipe, args.data, args.overrides)
     _check(args, config)
+    refuse_idle([] if grid else args.overrides, [config])
 
     from pacsrnet.launch import slurm
     from pacsrnet.launch.runs import plan_run

@@ -65,10 +65,17 @@ def check(args: argparse.Namespace) -> None:
     folder = Folder(args.folder)
     print(f"Layout: {folder.kind}, in {folder.root}")
     print(f"Pairs: {len(folder.pairs)} ({folder.counts()}), of {len(set(folder.groups))} different photos or scenes")
-    print(f"Fingerprint: {folder.fingerprint}", *(n for n in folder.notes if not n.startswith(NOT_USED)), sep="\n")
+    print(
+        f"Fingerprint: {folder.fingerprint}",
+        *(n for n in folder.notes + folder.drawn if not n.startswith(NOT_USED)),
+        sep="\n",
+    )
     if folder.unused:
         print(f"Not used:{listed(folder.unused, len(folder.unused))}")
-    print("\n".join(text + listed(names, 5) for text, names in folder.leaks().items()) or "No leaks between splits.")
+    leaks = [text + listed(names, 5) for text, names in folder.leaks().items()]
+    print(
+        *leaks or ["No leaks: by names and perceptual hashes, this folder's splits share no photo or scene."], sep="\n"
+    )
     if folder.problems:
         print(f"Faults:{listed(folder.problems, len(folder.problems))}")
         raise InputError(f"{args.folder} has {len(folder.problems)} fault(s), listed above.")
@@ -89,9 +96,9 @@ def export(args: argparse.Namespace) -> None:
     folder = open_folder(args.folder)
     splits = [args.split] if args.split else [split for split in SPLITS if folder.indices(split)]
     notes = export_istd(folder, splits, args.out, args.reader)
-    print(
-        f"Wrote {', '.join(splits)} of {folder.name} to {args.out}.", *folder.notes, *folder.leaks(), *notes, sep="\n"
-    )
+    print(f"Wrote {', '.join(splits)} of {folder.name} to {args.out}.")
+    for line in (*folder.notes, *folder.drawn, *folder.leaks(), *notes):
+        print(line)
 
 
 def scenes(args: argparse.Namespace) -> None:

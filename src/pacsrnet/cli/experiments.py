@@ -22,8 +22,9 @@ def add_run(parser: argparse.ArgumentParser, example: str = "train.max_steps=500
     parser.add_argument("--run-dir", type=Path, metavar="DIR", help="default: under runs/")
     choices = parser.add_mutually_exclusive_group()
     for choice, meaning in {
-        "rerun": "set aside a run that other code made, and train it again",
-        "reuse": "keep a run that other code made; its tables say so",
+        "rerun": "set aside every run that is there, and train it again",
+        "rerun-changed": "set aside only the runs that other code made, and train them again",
+        "reuse": "keep the runs that other code made, from now on; their tables say so",
     }.items():
         choices.add_argument(f"--{choice}", dest="other_code", action="store_const", const=choice, help=meaning)
     parser.set_defaults(other_code="refuse")
@@ -55,9 +56,10 @@ def train(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     from pacsrnet.allocator import keep_freed_memory
-    from pacsrnet.config.load import load_config
+    from pacsrnet.config.load import load_config, refuse_idle
 
     config = load_config(args.experiment, args.recipe, args.data, args.overrides)
+    refuse_idle(args.overrides, [config])
 
     from pacsrnet.launch.child import ask_for_requeue
     from pacsrnet.launch.runs import check_expected

@@ -51,7 +51,7 @@ def bench(args: argparse.Namespace) -> None:
     from pacsrnet.devices import choose_device
     from pacsrnet.files import write_json
 
-    check_json(args.json)
+    check_json(args.json, "benchmark", "machine")
     if args.check_gpu:
         figures = check_gpu(choose_device(args.device or "cuda"), args.compile)
     else:

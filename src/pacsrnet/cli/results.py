@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pacsrnet.allocator import keep_freed_memory
-from pacsrnet.cli.arguments import Commands, Once, add_trust, add_weights, command
+from pacsrnet.cli.arguments import Commands, Once, add_trust, add_weights, check_json, command
 from pacsrnet.errors import InputError
 from pacsrnet.files import real
 
@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 
 def _add_scoring(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--split", choices=("train", "val", "test", "all"), default="test")
+    parser.add_argument(
+        "--split",
+        choices=("train", "val", "test", "all"),
+        help="default: test, or all if the data has none of its own and was not trained on",
+    )
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="write the scores here, and a per-image CSV beside it"
     )
@@ -56,13 +60,10 @@ def _check_json(path: Path | None) -> None:
     """Earlier scores may be replaced, but not a run's own, nor any other file."""
     from pacsrnet.evaluation.scores import per_image_file
 
-    if path is None:
-        return
-    in_a_run = real(path).name == "metrics.json" and real(path).with_name("run.json").exists()
-    for file, marks in ((path, (b'"fingerprint"', b'"left_out"')), (per_image_file(path), (b"row,name,photo,",))):
-        content = real(file).read_bytes() if real(file).is_file() else b"a folder" * real(file).exists()
-        if in_a_run or (content and not all(mark in content for mark in marks)):
-            raise InputError(f"--json would overwrite {file}, which this command did not write. Name another file.")
+    check_json(path, "fingerprint", "left_out")
+    beside = path and real(per_image_file(path))
+    if beside and beside.exists() and not (beside.is_file() and beside.read_bytes()[:15] in (b"", b"row,name,photo,")):
+        raise InputError(f"--json would overwrite {beside}, which this command did not write. Name another file.")
 
 
 def _show(scores: "Scores", path: Path | None) -> None:
@@ -88,11 +89,15 @@ def evaluate(args: argparse.Namespace) -> None:
         raise InputError("--split all needs --data.")
     weights = load_weights(args.weights, args.trust)
     weights.network.to(choose_device(args.device))
-    held_out = (
-        open_folder(args.data).held_out(args.split)
-        if args.data
-        else SceneSplit(args.split, 200, weights.usage.size).held_out()
-    )
+    if args.data:
+        folder = open_folder(args.data)
+        fingerprints = [data["fingerprint"] for data in weights.trained_on]
+        trained_here = (
+            folder.fingerprint in fingerprints if fingerprints else folder.name in weights.origin.get("data", "")
+        )
+        held_out = folder.held_out(args.split or ("test" if folder.has_own_test or trained_here else "all"))
+    else:
+        held_out = SceneSplit(args.split or "test", 200, weights.usage.size).held_out()
     method = Pipeline.of(weights, args.segmenter) if args.pipeline else NetworkAlone(weights, args.native)
     name = args.name or weights.origin.get("name", "PACSRNet")
     result = scores.evaluate(name, method, held_out, args.native, args.save, with_cost=bool(args.json))
@@ -104,11 +109,14 @@ def evaluate(args: argparse.Namespace) -> None:
 def score(args: argparse.Namespace) -> None:
     """Score any method's pictures with the same evaluator."""
     from pacsrnet.data.folder import open_folder
+    from pacsrnet.evaluation.result_files import covers_only_test
     from pacsrnet.evaluation.scores import score_pictures
 
     _check_json(args.json)
     keep_freed_memory()
-    held_out = open_folder(args.data).held_out(args.split)
+    folder = open_folder(args.data)
+    whole = not folder.has_own_test and not covers_only_test(args.results, folder)
+    held_out = folder.held_out(args.split or ("all" if whole else "test"))
     _show(score_pictures(args.name or args.results.resolve().name, args.results, held_out, args.native), args.json)
 
 

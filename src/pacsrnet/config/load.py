@@ -26,6 +26,7 @@ _YAML = (".yaml", ".yml")
 BASELINES = "experiments/baselines"
 _PATHS = (*PATHS, "train.init_from")
 _TEXTS = (*_PATHS, "name", "wandb.project", "wandb.entity", "wandb.group")
+_PER_SCALE = ("model.heads", *(f"model.{a}_{b}" for a in ("prompt", "removal") for b in ("widths", "depths")))
 
 
 class Layer(NamedTuple):
@@ -183,6 +184,18 @@ def load_config(
             config = _resolved(_with_recipe(layers, recipe, resize=False))
             config.model.removal = start | config.model.removal
     return config
+
+
+def refuse_idle(overrides: Sequence[str], configs: Sequence[Config]) -> None:
+    """Refuse a setting of the network or the loss that none of these runs would read."""
+    acting = {key for config in configs for key in config.effective_settings()}
+    if not acting.isdisjoint(_PER_SCALE):  # They must be equally long, so one may be given for another's sake.
+        acting.update(_PER_SCALE)
+    for key in (override.partition("=")[0] for override in overrides):
+        is_set = any(is_within(name, [key]) for config in configs for name in config.flat())
+        if is_set and is_within(key, ["model", "loss"]) and not any(is_within(name, [key]) for name in acting):
+            names = ", ".join(dict.fromkeys(config.name.split()[0] for config in configs))
+            raise InputError(f"{key} has no effect on {names}, which has no part that reads it. Leave it out.")
 
 
 def config_from(settings: Mapping[str, Any], origin: str) -> Config:

@@ -9,7 +9,7 @@ from typing import Any
 from pacsrnet.data.config import PATHS, DataConfig
 from pacsrnet.errors import InputError, check_range, unknown
 from pacsrnet.models.config import OUR_PARTS, ModelConfig
-from pacsrnet.parts import TARGET, Part, is_within, module_of, takes_config
+from pacsrnet.parts import TARGET, Part, find_class, is_within, module_of, takes_config
 
 RUN_FORMAT = 2
 """The version of a run folder: its configuration, record and checkpoints."""
@@ -86,7 +86,7 @@ class Config:
 
     def effective_settings(self) -> dict[str, Any]:
         """`result_settings`, without those that cannot act because the part that reads them is not built."""
-        model, idle = self.model, list[str]()
+        model, data, idle = self.model, self.data, list[str]()
         ours = {name: getattr(model, name)[TARGET] == target for name, target in OUR_PARTS.items()}
         reads_config = {name: ours[name] or takes_config(f"model.{name}", getattr(model, name)) for name in ours}
         if not model.prompt_aware:
@@ -102,6 +102,12 @@ class Config:
             idle += ["model.removal_block", "model.removal_widths", "model.removal_depths", "model.window"]
             idle += ["model.guidance", "model.light_ratio", "model.mending"]
             idle += [] if model.prompt_aware else ["model.stride"]
+        if hasattr(find_class("model.removal", model.removal, object), "objective"):
+            idle += ["loss.removal", "loss.removal_weight", "loss.edge_weight", "loss.cast_weight"]
+        if not data.path:
+            idle += ["data.scenes.share"]
+        elif not data.scenes.share:
+            idle += ["data.scenes.repeats", "data.scenes.held_out"]
         return {key: value for key, value in self.result_settings().items() if not is_within(key, idle)}
 
     def parts(self) -> dict[str, Part]:

@@ -1,6 +1,6 @@
 """A dataset on disk: checked, split, and read as samples."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +11,7 @@ import numpy as np
 from pacsrnet.data.agreement import judge
 from pacsrnet.data.digests import digest
 from pacsrnet.data.layouts import read_layout
+from pacsrnet.data.leaks import Seen, seen
 from pacsrnet.data.manifest import UNFINISHED, Manifest
 from pacsrnet.data.order import shuffled_index
 from pacsrnet.data.pair import Pair, read_sample
@@ -66,7 +67,10 @@ class Folder:
         self.notes += warnings
         self.has_subjects = self.kind == "DESOBAv2"
         self.name = f"{path.resolve().name} ({self.kind} layout)"
-        self.groups = group_photos([pair.photo for pair in self.pairs], [found.look for found in self.findings])
+        self.groups = group_photos([pair.photo for pair in self.pairs], [f.looks[0] for f in self.findings])
+        self.has_own_test = any(pair.split == "test" for pair in self.pairs)
+        self.drawn: list[str] = []
+        """A note on the splits that were held out here."""
         self._complete_splits()
         self._check_manifest()
 
@@ -85,7 +89,7 @@ class Folder:
         for index, split in (moved or {}).items():
             self.pairs[index].split = split
         if moved:
-            self.notes.append(f"Held out from the training pairs, by {unit}: {' and '.join(missing)}.")
+            self.drawn = [f"Held out from the training pairs, by {unit}: {' and '.join(missing)}."]
 
     def _check_manifest(self) -> None:
         if (self.root / UNFINISHED).exists():
@@ -124,11 +128,25 @@ class Folder:
 
     def held_out(self, split: str) -> HeldOut:
         source, fingerprint = {"path": str(self.path.resolve())}, self.digest_of(self.indices(split))
+        notes = self.notes + (self.drawn if split != "all" else [])
+        if split == "all" and self.indices("train") and self.has_own_test:
+            notes.append(f"All splits are scored together ({self.counts()}).")
+        of_group = defaultdict[str, list[int]](list)
+        for index in self.indices(split):
+            of_group[self.groups[index]] += self.findings[index].looks
+        looks = [of_group[self.groups[index]] for index in self.indices(split)]
         leaked = {earlier: len(found) for (later, earlier), found in self._leaks.items() if later == split}
-        notes = [*self.notes, *(f"Leak: {self._leak(split, earlier)}" for earlier in leaked)]
-        if split == "all" and self.indices("train"):
-            notes.append(f"All splits are scored together ({self.counts()}), which flatters weights trained on them.")
-        return HeldOut(self.name, split, fingerprint, self.split(split), source, notes, leaked)
+        comparable = split in ("val", "test") and self.indices("train")
+        return HeldOut(
+            self.name, split, fingerprint, self.split(split), source, notes, looks, leaked if comparable else None
+        )
+
+    def seen(self) -> Seen:
+        """What weights that train on this folder record of it."""
+        train, val = (
+            [look for index in self.indices(s) for look in self.findings[index].looks] for s in ("train", "val")
+        )
+        return seen(self.name, self.fingerprint, train, val)
 
     def counts(self) -> str:
         return ", ".join(f"{len(self.indices(split))} {split}" for split in SPLITS)

@@ -1,7 +1,7 @@
 """The one sample type, and what it comes from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,5 +54,7 @@ class HeldOut:
     source: dict[str, Any]
     """Where a report finds the samples again."""
     notes: Sequence[str] = ()
-    leaks: Mapping[str, int] = field(default_factory=dict)
-    """For each earlier split, how many of these samples show a photo or scene that it has too."""
+    looks: Sequence[Sequence[int]] = ()
+    """For each sample, the perceptual hashes of the pictures that show its photo or scene."""
+    leaks: Mapping[str, int] | None = None
+    """For each earlier split of the data, how many of these samples show a photo or scene that it has too."""

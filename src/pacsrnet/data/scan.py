@@ -5,6 +5,7 @@ Findings are cached by path, size and modification time, so resumed runs, ranks 
 
 import json
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -30,8 +31,8 @@ class Findings:
     problems: list[str]
     digest: str = ""
     """Of the files' bytes."""
-    look: int = 0
-    """A perceptual hash of 64 bits. With subjects, a photo's samples share the input. Without, a scene's the target."""
+    looks: Sequence[int] = ()
+    """Perceptual hashes of 64 bits: the input's and the target's. Without subjects, a shadow would sway the input's."""
     height: int = 0
     width: int = 0
     other_subjects: bool = False
@@ -66,7 +67,7 @@ def inspect(pair: Pair, stamp: str) -> Findings:
     return Findings(
         [],
         pair.content(),
-        _perceptual_hash(arrays["image" if "subject" in arrays else "target"]),
+        [_perceptual_hash(arrays[role]) for role in (("image", "target") if "subject" in arrays else ("target",))],
         len(arrays["image"]),
         arrays["image"].shape[1],
         "other_subjects" in arrays and bool(arrays["other_subjects"].any()),
@@ -78,7 +79,7 @@ def inspect(pair: Pair, stamp: str) -> Findings:
 def scan(layout: Layout) -> list[Findings]:
     """The findings for each of the layout's pairs, in order."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = home / "pacsrnet" / f"scan-3-{digest([str(layout.root.resolve())])}.jsonl"
+    cache = home / "pacsrnet" / f"scan-4-{digest([str(layout.root.resolve())])}.jsonl"
     known: dict[str, Findings] = {}
     with suppress(OSError):
         for line in cache.read_bytes().splitlines():

@@ -1,7 +1,9 @@
 """Training examples. Each is a function of (seed, position) alone, whatever the workers, ranks or interruptions."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 import cv2
@@ -27,6 +29,11 @@ def frequencies(wanted: Mapping[str, float], teachable: Sequence[str]) -> dict[s
 
 def draw_kind(kinds: Mapping[str, float], rng: np.random.Generator) -> str:
     return list(kinds)[np.searchsorted(np.cumsum(list(kinds.values())), rng.random() * sum(kinds.values()))]
+
+
+def is_relit(position: int, removal_rate: float) -> bool:
+    rate = Fraction(str(removal_rate))  # A rounding error would now and then put one too many in a pass.
+    return math.floor((position + 1) * rate) > math.floor(position * rate)
 
 
 def without_shadow(sample: Sample) -> Sample:
@@ -71,7 +78,7 @@ class TrainingStream(Dataset[Loaded]):
             sample = without_shadow(sample)
         sample = self._augmentation(self._augmentation.framed(sample, kind, rng), rng)
 
-        relit = config.removal_rate == 1 or kind not in SUBJECT_KINDS or rng.random() < config.removal_rate
+        relit = is_relit(position, config.removal_rate)
         use_true_mask = rng.random() < config.true_mask_rate and relit
         given = use_true_mask and rng.random() < 0.5  # As when a user gives the mask and nothing else.
         marked = sample.shadow
@@ -87,9 +94,6 @@ class TrainingStream(Dataset[Loaded]):
             use_true_mask=use_true_mask,
             relit=relit,
         )
-
-    def most_relit(self, count: int) -> int:
-        return count  # Each example draws whether it is.
 
     def pictures(self, loaded: Loaded) -> tuple[Tensor, Tensor]:
         """A batch's photos and targets."""

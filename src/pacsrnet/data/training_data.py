@@ -11,11 +11,12 @@ from pacsrnet.data.batch import Batch
 from pacsrnet.data.config import DataConfig
 from pacsrnet.data.digests import digest, file_digest
 from pacsrnet.data.folder import Pairs, open_folder
+from pacsrnet.data.leaks import Seen, seen
 from pacsrnet.data.loaded import Loaded
 from pacsrnet.data.sample import HeldOut, Source, Split
 from pacsrnet.data.scenes.assets import Assets
 from pacsrnet.data.scenes.photographic.stream import PhotographicStream
-from pacsrnet.data.scenes.source import NAME, SceneSource, SceneSplit
+from pacsrnet.data.scenes.source import NAME, SceneSource, SceneSplit, look
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC
 from pacsrnet.data.stream import TrainingStream, frequencies
 from pacsrnet.errors import InputError
@@ -40,6 +41,7 @@ class TrainingData:
         with_scenes = folder is None or config.scenes.share > 0
         self.validation: list[Split] = []
         self.notes: list[str] = []
+        self.seen: list[Seen] = []
         identity: list[object] = [file_digest(path) for path in assets.textures]
         teachable: dict[str, tuple[str, ...]] = {}
         working_size = config.size
@@ -51,12 +53,15 @@ class TrainingData:
             self.test: HeldOut = _scenes("test", config, assets).held_out()
             identity.append(self.test.fingerprint)
             teachable[NAME] = TRAINABLE_KINDS
+            world = config.scenes.world
+            self.seen.append(seen(NAME, self.test.fingerprint, [look(world, "train", seed)], [look(world, "val", 0)]))
         if folder and pairs:
             self.validation.append(folder.split("val"))
             self.test = folder.held_out("test")
             identity.append(folder.fingerprint)
             teachable[folder.name] = pairs.kinds
-            self.notes = [f"{folder.counts()}.", *folder.notes, *folder.leaks()]
+            self.notes = [f"{folder.counts()}.", *folder.notes, *folder.drawn, *folder.leaks()]
+            self.seen.append(folder.seen())
             if not folder.has_subjects:  # Crops keep these pictures' scale, so the network works at their size.
                 working_size = min(640, round(np.median([found.pixels for found in folder.findings]) ** 0.5))
 
@@ -70,15 +75,6 @@ class TrainingData:
         """The batch for what a loader gave, made on the device that holds it. Nothing is read back to the host."""
         with torch.autocast(loaded.layers.device.type, enabled=False):
             return loaded.unpacked(*self.stream.pictures(loaded))
-
-    def most_relit(self, count: int) -> int:
-        """At most this many of `count` consecutive examples are `relit`."""
-        return self.stream.most_relit(count)
-
-    def probe(self, count: int = 4) -> Batch:
-        """The first examples under seed 0, made on the CPU."""
-        stream = replace(self.stream, seed=0)
-        return self.on_device(self.collate([stream[position] for position in range(count)]))
 
 
 def _with_grounds(config: DataConfig, assets: Assets, targets: list[Path]) -> Assets:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pacsrnet.data.decode import SUFFIXES, read_picture
+from pacsrnet.data.folder import Folder
 from pacsrnet.data.pair import sample_name
 from pacsrnet.data.sample import Sample
 from pacsrnet.errors import InputError, listed
@@ -59,6 +60,12 @@ class ResultFiles:
         if _is_padded(picture, sample.image):
             raise InputError(f"{sizes}, and it looks padded. Crop the padding off.")
         return picture
+
+
+def covers_only_test(results: Path, data: Folder) -> bool:
+    """Whether there are no more results than the test split has pairs, as from a method that trained on the rest."""
+    pictures, names = files_in(results, SUFFIXES) if results.is_dir() else [], [pair.name for pair in data.pairs]
+    return max(sum(map(bool, naming.values())) for naming in _namings(pictures, names)) <= len(data.indices("test"))
 
 
 def _namings(pictures: Sequence[Path], names: Sequence[str]) -> list[dict[str, list[Path]]]:

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from pacsrnet.data.decode import write_png
 from pacsrnet.data.folder import Pairs
+from pacsrnet.data.leaks import leaked
 from pacsrnet.data.sample import HeldOut, Sample
 from pacsrnet.evaluation.batches import batches, on_host
 from pacsrnet.evaluation.evaluator import Evaluator
@@ -18,6 +20,10 @@ from pacsrnet.evaluation.questions import Answer, Method, imprecise_clicks, ques
 from pacsrnet.evaluation.result_files import ResultFiles, size_of
 from pacsrnet.files import csv_text, new_folder, write_json, write_text
 from pacsrnet.provenance import code_version
+from pacsrnet.sources import Code, hashed, source_files
+
+if TYPE_CHECKING:
+    from pacsrnet.models.weights import Weights
 
 FORMAT = 1
 
@@ -48,6 +54,21 @@ def _in_batches(held_out: HeldOut, evaluator: Evaluator) -> Iterator[list[Sample
         yield samples
 
 
+@cache
+def _code(pipeline: bool) -> Code:
+    """The files that can affect a score, other than a network's own."""
+    without = ["pacsrnet.models.baselines", *([] if pipeline else ["pacsrnet.inference"])]
+    return hashed(source_files([__name__, "pacsrnet.evaluation.methods"], without))
+
+
+def _of_weights(weights: "Weights", held_out: HeldOut) -> dict[str, Any]:
+    known = {"weights": weights.origin, "weights_digest": weights.digest()}
+    if not weights.trained_on:
+        return known | {"trained_on": list(filter(None, [weights.origin.get("data")]))}
+    leaks = {"leaks": leaked(held_out.looks, weights.trained_on), "leaks_checked": "weights"}
+    return known | leaks | {"trained_on": list(dict.fromkeys(data["name"] for data in weights.trained_on))}
+
+
 def _scores(name: str, held_out: HeldOut, evaluator: Evaluator, **more: Any) -> Scores:
     summary = {
         "format": FORMAT,
@@ -59,8 +80,9 @@ def _scores(name: str, held_out: HeldOut, evaluator: Evaluator, **more: Any) -> 
         "source": held_out.source,
         "resolution": "native" if evaluator.native else "256x256",
         "notes": list(held_out.notes),
-        "leaks": dict(held_out.leaks),
-        "code": code_version(),
+        "leaks": dict(held_out.leaks or {}),
+        "leaks_checked": None if held_out.leaks is None else "splits",
+        "code": code_version() | {"files": _code(more["scored"] == "pipeline")},
         **more,
         "rows": evaluator.summary(),
         "intervals": {key: row.intervals() for key, row in evaluator.rows.items()},
@@ -105,7 +127,7 @@ def evaluate(
         evaluator,
         scored=method.scored,
         network_size=f"{usage.size}x{usage.size}" if samples[0].subjects or not alone else "native",
-        weights=method.weights.origin,
+        **_of_weights(method.weights, held_out),
         training_code=[trained] if (trained := method.weights.origin.get("source_hash")) else [],
         robustness=clicks.summary(),
         **(cost(network)._asdict() if alone and with_cost else {}),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from pacsrnet.config.load import ABLATIONS, load_config, named_files
+from pacsrnet.config.load import ABLATIONS, load_config, named_files, refuse_idle
 from pacsrnet.config.schema import Config
 from pacsrnet.errors import InputError, unknown
 
@@ -61,6 +61,7 @@ def ablation_grid(
             invalid |= {name: str(error)} if trained else {}
         else:
             variants.append(Variant(name, config, name, name in only, trained))
+    refuse_idle(overrides, [variant.config for variant in variants])
     return Grid("ablate", variants, range(first.seed, first.seed + seeds), invalid=invalid)
 
 
@@ -114,6 +115,7 @@ def key_grid(
         raise InputError(f"A sweep has at most {_MOST_ROWS} rows. Give fewer values.")
 
     configs = [load_config(experiment, recipe, data, [*fixed, *settings]) for experiment, *settings in cells]
+    refuse_idle(overrides, configs)
     names = {experiment: config.name for (experiment, *_), config in zip(cells, configs, strict=True)}
     uses = Counter(names.values())
     variants = []

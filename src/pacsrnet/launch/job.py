@@ -1,41 +1,23 @@
 """A job's folder: the code and settings of one launch, frozen so that no later edit reaches its runs."""
 
 import shutil
-import sys
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from types import ModuleType
 
 from pacsrnet.config.load import config_yaml
 from pacsrnet.files import read_text, write_text
 from pacsrnet.launch.runs import Run
 from pacsrnet.provenance import FROZEN_COMMIT, PACKAGE, code_version
+from pacsrnet.sources import is_installed, source_files
 
 
-def _places(module: ModuleType) -> list[Path]:
-    """A top-level module's file, or a package's folders."""
-    spec = module.__spec__
-    if spec is None:
-        return []
-    return [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""] * spec.has_location]
-
-
-def users_code(modules: Collection[str]) -> list[Path]:
-    """These imported modules and those beside them that they import, except what pip has installed."""
-    named = (sys.modules[name.partition(".")[0]] for name in modules)
-    homes = {place.parent for module in named for place in _places(module)}
-    libraries = [Path(prefix) / "lib" for prefix in (sys.prefix, sys.base_prefix)]
-    homes = {
-        home
-        for home in homes
-        if home.name not in ("site-packages", "dist-packages") and not any(map(home.is_relative_to, libraries))
-    }
-    loaded = [module for name, module in sys.modules.copy().items() if "." not in name and module]
-    places = {place for module in loaded for place in _places(module) if place.parent in homes}
-    return sorted(places - {PACKAGE})
+def users_code(modules: Collection[str]) -> set[Path]:
+    """The top-level modules and packages that these modules are made of, except what pip has installed."""
+    files = {name: path for name, path in source_files(modules).items() if not is_installed(path)}
+    return {[path, *path.parents][name.count("/")] for name, path in files.items()} - {PACKAGE}
 
 
 def _copy_code(place: Path, source: Path) -> None:

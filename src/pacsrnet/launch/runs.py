@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from pacsrnet.config.schema import Config
 from pacsrnet.data.config import PATHS
 from pacsrnet.errors import InputError, listed
 from pacsrnet.parts import find_class
+from pacsrnet.sources import Code
+from pacsrnet.training.code import run_code
 from pacsrnet.training.datamodule import ShadowData
-from pacsrnet.training.fingerprint import Behaviour, behaviour
-from pacsrnet.training.run import OtherCode, locate
+from pacsrnet.training.probe import made_up_batch, seeded_objective
+from pacsrnet.training.run import OtherCode, locate, trains_again
 from pacsrnet.training.run_folder import RunFolder, identity, settings_hash
-from pacsrnet.training.start import starting_network
+from pacsrnet.training.start import starting_weights
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +29,13 @@ class Run:
     folder: RunFolder
     expected: str
     """The hash of its settings, data and starting weights."""
-    code: Behaviour
+    code: Code
     """Of today's code."""
     other_code: OtherCode
 
     @property
-    def code_changes(self) -> list[str]:
-        return self.folder.other_code(self.code)
-
-    @property
     def rerun(self) -> bool:
-        return bool(self.code_changes) and self.other_code == "rerun"
+        return trains_again(self.folder, self.code, self.other_code)
 
     @property
     def finished(self) -> bool:
@@ -49,15 +49,17 @@ class Run:
     def prepare(self) -> None:
         if self.rerun:
             log.info("The earlier run of %s is now in %s.", self.label, self.folder.set_aside())
-        elif self.folder.finished:
-            self.folder.adopt(self.code)
+        elif not self.folder.running:
+            self.folder.accept(self.code)
 
 
 def check_parts(config: Config) -> None:
-    """Import every class that the run names, and open its starting weights."""
+    """Import every class that the run names, open its starting weights, and try its loss on a tiny batch."""
     for key, part in config.parts().items():
         find_class(key, part, object)
-    starting_network(config)
+    starting_weights(config)
+    with seeded_objective(config) as objective, torch.no_grad():
+        objective(made_up_batch(2))
 
 
 def plan_run(config: Config, run_dir: Path | None, other_code: OtherCode) -> Run:
@@ -65,7 +67,7 @@ def plan_run(config: Config, run_dir: Path | None, other_code: OtherCode) -> Run
     check_parts(config)
     data = ShadowData(config)
     folder, settings = locate(config, data, run_dir)
-    code = behaviour(config, data)
+    code = run_code(config)
     run = Run(f"{config.name}, seed {config.seed}", config, folder, settings_hash(settings), code, other_code)
     check_code([run])
     return run
@@ -73,12 +75,16 @@ def plan_run(config: Config, run_dir: Path | None, other_code: OtherCode) -> Run
 
 def check_code(runs: Sequence[Run]) -> None:
     """Refuse what other code made, unless the user has chosen what to do with it."""
-    if refused := [run for run in runs if run.code_changes and run.other_code == "refuse"]:
-        lines = [f"{run.folder.path}: changes in {', '.join(run.code_changes)}" for run in refused]
-        raise InputError(
-            f"Nothing was started, because other code made these runs:{listed(lines)}\n"
-            "Add --rerun to set them aside and train them again, or --reuse to keep them, which their table then says."
-        )
+    refusals = []
+    for run in runs:
+        try:
+            trains_again(run.folder, run.code, run.other_code)
+        except InputError as error:
+            refusals.append((run, error))
+    if refusals:
+        (_, first), *others = refusals
+        more = f"\nThe same holds for:{listed([str(run.folder.path) for run, _ in others])}" if others else ""
+        raise InputError(f"Nothing was started. {first}{more}")
     if busy := [str(run.folder.path) for run in runs if run.rerun and run.folder.running]:
         raise InputError(f"These runs are training now. Stop them before --rerun:{listed(busy)}")
 

@@ -76,7 +76,9 @@ def _in_queue(runs: Sequence[Run]) -> dict[str, str]:
     found = {label: job for label, job in jobs.items() if job in live}
     for run in (run for run in runs if run.label in found):
         if run.rerun:
-            raise InputError(f"{run.label} is in the queue with the other code. First: scancel {found[run.label]}")
+            raise InputError(
+                f"{run.label} is in the queue, so it cannot be trained again yet. First: scancel {found[run.label]}"
+            )
         log.info("%s is in the queue already, as job %s.", run.label, found[run.label])
     return found
 

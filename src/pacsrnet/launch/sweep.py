@@ -12,8 +12,9 @@ from pacsrnet.errors import InputError, listed
 from pacsrnet.launch.grid import Grid, Variant
 from pacsrnet.launch.plan import PLAN_FILE, Kind, Plan, PlannedRun
 from pacsrnet.launch.runs import Run, check_code, check_parts
+from pacsrnet.sources import Code
+from pacsrnet.training.code import run_code
 from pacsrnet.training.datamodule import ShadowData
-from pacsrnet.training.fingerprint import behaviour
 from pacsrnet.training.run import OtherCode
 from pacsrnet.training.run_folder import RunFolder, identity, run_id, settings_hash
 
@@ -49,6 +50,7 @@ class Sweep:
 class _Row:
     variant: Variant
     data: ShadowData
+    code: Code
 
     def identity(self, config: Config) -> dict[str, Any]:
         return identity(config, self.data.fingerprint)
@@ -65,7 +67,7 @@ def _checked(grid: Grid) -> tuple[list[_Row], dict[str, str]]:
     for variant in grid.variants:
         try:
             check_parts(variant.config)
-            rows.append(_Row(variant, ShadowData(variant.config)))
+            rows.append(_Row(variant, ShadowData(variant.config), run_code(variant.config)))
         except InputError as error:
             if grid.command != "ablate" or not rows:
                 raise
@@ -130,7 +132,7 @@ def plan_sweep(grid: Grid, run_dir: Path | None = None, other_code: OtherCode = 
     wandb = rows[0].variant.config.wandb
     wandb = replace(wandb, group=wandb.group or f"{grid.command}-{sweep_id}")
 
-    behaviours, runs, kept, planned = {}, list[Run](), list[Run](), []
+    runs, kept, planned = list[Run](), list[Run](), []
     for seed in grid.seeds:
         for row in rows:
             variant, config = row.variant, replace(row.variant.config, seed=seed, wandb=wandb)
@@ -138,11 +140,10 @@ def plan_sweep(grid: Grid, run_dir: Path | None = None, other_code: OtherCode = 
             place = Path(variant.folder.replace("/", "_"), run_id(config, settings))
             if not variant.trained and not (folder / place).is_dir():
                 continue
-            if variant.label not in behaviours:  # This also shows that the network can be built and trained.
-                behaviours[variant.label] = behaviour(config, row.data)
-            label, code = f"{variant.label}, seed {seed}", behaviours[variant.label]
-            run = Run(label, config, RunFolder(folder / place), settings_hash(settings), code, other_code)
-            if run.rerun and not variant.trained:
+            choice = "rerun-changed" if other_code == "rerun" and not variant.trained else other_code
+            label = f"{variant.label}, seed {seed}"
+            run = Run(label, config, RunFolder(folder / place), settings_hash(settings), row.code, choice)
+            if choice == "rerun-changed" and not variant.trained and run.rerun:
                 notes.append(f"Left out: other code made {run.label}, and it was not asked for again.")
                 continue
             planned.append(PlannedRun(variant.label, seed, str(place), row.data.fingerprint, variant.trained))

@@ -1,5 +1,6 @@
 """The weights file: tensors, the network's shape and how to use it, in one safetensors file."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from pacsrnet.errors import InputError, check_format
-from pacsrnet.files import write_bytes
+from pacsrnet.files import read_json, write_bytes
 from pacsrnet.models.config import ModelConfig, check_size
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.parts import require_trust
@@ -50,10 +51,19 @@ class Weights:
     usage: Usage
     origin: dict[str, Any] = field(default_factory=dict)
     """Where the weights came from: the run, its data, the step and its validation score."""
+    trained_on: list[dict[str, Any]] = field(default_factory=list)
+    """Each dataset that trained them or their starting weights, as `data.leaks.Seen`. Empty if it is not known."""
+
+    def digest(self) -> str:
+        """Of the tensors alone."""
+        found = hashlib.sha256()
+        for value in self.network.state_dict().values():
+            found.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+        return found.hexdigest()[:16]
 
     def header(self) -> dict[str, Any]:
         model, usage = asdict(self.network.config), asdict(self.usage)
-        return {"format": FORMAT, "model": model, "usage": usage, "origin": self.origin}
+        return {"format": FORMAT, "model": model, "usage": usage, "origin": self.origin, "trained_on": self.trained_on}
 
     def save(self, path: Path, dtype: torch.dtype = torch.float32) -> None:
         tensors = {
@@ -113,7 +123,9 @@ def load_weights(source: str | Path | None = None, trust: Sequence[str] = ()) ->
             raise InputError(f"{path} cannot be used: {error}") from error
         network.load_state_dict(tensors)
         require_finite(network, path)
-        return Weights(network.eval(), usage, header["origin"])
+        # The shipped file cannot take its record in: runs that start from it know it by its bytes.
+        record = read_json(SHIPPED.with_name("trained-on.json")) if path.resolve() == SHIPPED.resolve() else header
+        return Weights(network.eval(), usage, header["origin"], record.get("trained_on", []))
 
 
 def require_finite(network: PACSRNet, source: Path) -> None:

@@ -60,7 +60,9 @@ class Ablation:
             None if mean is None else Number(mean),
             None if mean is None or margin is None else Interval(mean - margin, mean + margin),
         ]
-        return Row(variant, cells, printed=paper_name(variant))
+        worse = {key for summary in seeds.values() for key in summaries.below_input(summary)}
+        harms = worse & {"true_mask"} if setting == "true_mask" else worse - {"true_mask"}
+        return Row(variant, cells, None if harms else "", printed=paper_name(variant))
 
     def tables(self, name: str = "ablation") -> list[Table]:
         results, reference = self.comparable, next(iter(summaries.every(self.results)), None)

@@ -18,8 +18,7 @@ from pacsrnet.prompts.marks import marked
 from pacsrnet.prompts.view import View, resize
 from pacsrnet.reporting.choice import Shown, spread
 from pacsrnet.reporting.plates import Plate, Tile, as_picture, heat
-from pacsrnet.reporting.summaries import paper_name
-from pacsrnet.reporting.tables import row_name
+from pacsrnet.reporting.summaries import paper_name, row_name
 
 _PREVIEW, _ZOOM, _WORST_ERROR = 192, 0.16, 40
 

@@ -83,13 +83,13 @@ def _plates(methods: Methods, held_out: HeldOut, wishes: Sequence[str], notes: l
 
 def _section(methods: Methods, held_out: HeldOut | str, prefix: str, wishes: Sequence[str], paper: bool) -> Section:
     """`held_out` may be the reason that the data is not at hand. `paper` draws at full size, and as PDF too."""
-    notes, pictures, leaks = [], [], []
+    notes, pictures, leaks = [], [], {}
     if isinstance(held_out, str):
         notes.append(f"No pictures: {held_out}.")
     else:
         plates = _plates(methods, held_out, wishes, notes)
         pictures = [plate.picture(pdf=True) if paper else plate.picture(pdf=False, largest=256) for plate in plates]
-        leaks = [note for note in held_out.notes if note.startswith("Leak")]  # Older scores lack them.
+        leaks = {} if held_out.leaks is None else {"leaks": held_out.leaks}  # Older scores lack them.
     histories = [
         (
             label if len(seeds) == 1 else f"{label}, seed {e.settings()['seed']}",
@@ -103,10 +103,7 @@ def _section(methods: Methods, held_out: HeldOut | str, prefix: str, wishes: Seq
         pictures.append(Picture.of("curves", "Training curves.", curves, pdf=paper))
     for note in notes:
         log.warning(note)
-    results = {
-        label: {n: entry.summary | {"notes": entry.summary["notes"] + leaks} for n, entry in enumerate(seeds)}
-        for label, seeds in methods.items()
-    }
+    results = {label: {n: leaks | entry.summary for n, entry in enumerate(seeds)} for label, seeds in methods.items()}
     title = describe(next(iter(results.values()))[0])
     return Section(title, score_tables(results, prefix), [replace(p, name=prefix + p.name) for p in pictures], notes)
 

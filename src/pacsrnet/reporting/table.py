@@ -1,10 +1,13 @@
 """A table of numbers, and its Markdown, LaTeX, CSV and terminal forms. In each, users' text stays text."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
+
+from pylatexenc.latexencode import unicode_to_latex
 
 from pacsrnet.files import csv_text
 
@@ -194,18 +197,24 @@ def _markdown(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"$^\dagger$"}
-    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
-)
+_LATEX = {"±": r"$\pm$", "†": r"$^\dagger$", "↑": r"$\uparrow$", "↓": r"$\downarrow$", "|": r"\textbar{}"}
+_LATEX |= {"µ": r"$\mu$", "<": r"\textless{}", ">": r"\textgreater{}", **{character: character for character in "\"'`"}}
+_IN_T1_ONLY = "«»ÐÞðþĄąĐđĘęĮįŊŋŲų˛‚„‹›"  # noqa: RUF001
+_TYPESET = re.compile("[ -~¡-·¹-ňŊ-žΑ-ΡΣ-Ωα-ω–—‘’‚“”„•…‹›€™←→−√∞≈≠≤≥]")  # noqa: RUF001
+"""What pdfLaTeX sets with no further package."""
 
 
 def _latex(text: str) -> str:
-    """A character that pdfLaTeX's default fonts may lack is shown by its code point."""
-    escaped = re.sub(r"(?<=\d)x(?=\d)", r"$\\times$", " ".join(text.split()).translate(_LATEX))
-    return re.sub(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ]", lambda match: f"[U+{ord(match[0]):04X}]", escaped)
+    """Any other character is shown by its code point, so that the table always compiles."""
+
+    def written(character: str) -> str:
+        if character in _LATEX or not _TYPESET.match(character):
+            return _LATEX.get(character, f"[U+{ord(character):04X}]")
+        latex = unicode_to_latex(character, replacement_latex_protection="braces-after-macro")
+        return rf"{{\fontencoding{{T1}}\selectfont {latex}}}" if character in _IN_T1_ONLY else latex
+
+    plain = unicodedata.normalize("NFC", " ".join(text.split()))
+    return re.sub(r"(?<=\d)x(?=\d)", r"$\\times$", "".join(map(written, plain)))
 
 
 def _latex_cell(cell: Shown) -> str:

@@ -11,6 +11,7 @@ from pacsrnet.reporting.summaries import (
     RMSE_NOTE,
     Results,
     Summary,
+    below_input,
     cost_cells,
     describe,
     every,
@@ -20,19 +21,16 @@ from pacsrnet.reporting.summaries import (
     own_notes,
     paper_name,
     remarks,
+    row_name,
+    training_notes,
 )
 from pacsrnet.reporting.table import Cell, Column, Interval, Number, Row, Table
 
-_ROW_NAMES = {"true_mask": "true mask", "subject": "subject mask", "shadow_dot": "dot on shadow"}
 _REGIONS = {"shadow": "Shadow", "non_shadow": "Non-shadow", "all": "All"}
 REMOVAL_COLUMNS = [replace(column, group=group) for group in _REGIONS.values() for column in METRICS.values()]
 _IOU, _BCE, _COLLATERAL = Column("IoU", 3, "↑"), Column("BCE", 4, "↓"), Column("Collateral", 3, "↓")
 _RANKS = "The best is bold and the second underlined."
 _INTERVALS = "Intervals are 95%, from a bootstrap over photos."
-
-
-def row_name(key: str) -> str:
-    return _ROW_NAMES.get(key, key.replace("_", " "))
 
 
 def _at(summary: Summary, *path: str) -> Any:
@@ -56,10 +54,14 @@ def _keys(seeds: Mapping[int, Summary]) -> list[str]:
     return list(dict.fromkeys(key for summary in seeds.values() for key in summary["rows"] if key != "input"))
 
 
-def _row(label: str, key: str, cells: Sequence[Cell], keys: Sequence[str]) -> Row:
-    """Without subjects, a dot on a shadow has a target of its own, so that row is not ranked."""
-    prompt = f", {row_name(key)}" if len(keys) > 1 else ""
-    apart = key == "shadow_dot" and not set(keys) & set(SUBJECT_KINDS)
+def _has_own_target(key: str, seeds: Mapping[int, Summary]) -> bool:
+    return key == "shadow_dot" and set(_keys(seeds)).isdisjoint(SUBJECT_KINDS)
+
+
+def _row(label: str, key: str, cells: Sequence[Cell], seeds: Mapping[int, Summary]) -> Row:
+    """A row that does harm is not ranked. Nor is a dot on a shadow without subjects, which has a target of its own."""
+    prompt = f", {row_name(key)}" if len(_keys(seeds)) > 1 else ""
+    apart = _has_own_target(key, seeds) or any(key in below_input(summary) for summary in seeds.values())
     block = "given" if key in ("true_mask", "result") else "prompted"
     return Row(label + prompt, cells, None if apart else "", block, paper_name(label) + prompt)
 
@@ -79,16 +81,15 @@ def _removal(results: Results, name: str) -> Table:
 
     first = every(results)[0]
     rows = [
-        _row(label, key, [*scores(seeds, key), *cost_cells(seeds), _interval(seeds, key, "all", "psnr")], keys)
+        _row(label, key, [*scores(seeds, key), *cost_cells(seeds), _interval(seeds, key, "all", "psnr")], seeds)
         for label, seeds in results.items()
-        for keys in [_keys(seeds)]
-        for key in keys or ["result"]
+        for key in _keys(seeds) or ["result"]
     ]
     rows = [row if results.get(row.label, True) else replace(row, cells=["failed", *row.cells[1:]]) for row in rows]
     lines = [_RANKS, RMSE_NOTE]
     if any(_keys(seeds) == ["true_mask"] for seeds in results.values()):
         lines.append("A network with no prompt named is given the true mask.")
-    if any(row.league is None for row in rows):
+    if any(_has_own_target(key, seeds) for seeds in results.values() for key in _keys(seeds)):
         lines.append("A dot on a shadow should remove only that shadow, so it has another target and is not ranked.")
     lines += [f"{n} pictures with no {r} region are left out of its means." for r, n in first["left_out"].items() if n]
     untouched = [*scores({0: first}, "input"), None, None, None]
@@ -105,15 +106,18 @@ def _masks(results: Results, name: str) -> Table:
             label,
             key,
             [iou, *(_mean(seeds, "rows", key, m) for m in ("bce", "collateral")), _interval(seeds, key, "iou")],
-            keys,
+            seeds,
         )
         for label, seeds in results.items()
-        for keys in [_keys(seeds)]
-        for key in keys
+        for key in _keys(seeds)
         if (iou := _mean(seeds, "rows", key, "iou"))
     ]
     columns = [_IOU, _BCE, _COLLATERAL, Column("IoU interval", 3, printed=False)]
-    lines = [_RANKS, "Collateral is the share of the shadows that should stay which the mask covers.", *_leaks(results)]
+    lines = [
+        _RANKS,
+        "Collateral is the share of the shadows that should stay which the mask covers.",
+        *_cautions(results),
+    ]
     return Table(name, f"Predicted masks on {describe(every(results)[0])}", "Method", columns, rows, lines)
 
 
@@ -126,11 +130,16 @@ def _clicks(results: Results, name: str) -> Table:
             cells = [_mean(seeds, *path, *metric) for metric in (("all", "psnr"), ("iou",), ("collateral",))]
             rows.append(Row(f"{label}, dot", [Number(int(error)), *cells], None, label, paper_name(label)))
     columns = [Column("Error (% of side)"), Column("All PSNR", 2, "↑"), _IOU, _COLLATERAL]
-    return Table(name, f"Imprecise clicks on {describe(every(results)[0])}", "Method", columns, rows, _leaks(results))
+    return Table(
+        name, f"Imprecise clicks on {describe(every(results)[0])}", "Method", columns, rows, _cautions(results)
+    )
 
 
-def _leaks(results: Results) -> list[str]:
-    return list(dict.fromkeys(note for s in every(results) for note in s["notes"] if note.startswith("Leak")))
+def _cautions(results: Results) -> list[str]:
+    worse = [
+        note for label, seeds in results.items() for s in seeds.values() for note in own_notes(paper_name(label), s)
+    ]
+    return [*dict.fromkeys(worse), *training_notes(results)]
 
 
 def score_tables(results: Results, prefix: str = "") -> list[Table]:
@@ -174,7 +183,7 @@ def summary_text(summary: Summary) -> str:
     columns += [Column("IoU", 3), Column("Collateral", 3)]
     paths = [("shadow", "psnr"), *(("all", name) for name in METRICS), ("iou",), ("collateral",)]
     rows = [Row(row_name(key), [_mean({0: row}, *path) for path in paths]) for key, row in summary["rows"].items()]
-    lines = [*summary["notes"], *own_notes(summary["name"], summary)]
+    lines = [*summary["notes"], *own_notes(summary["name"], summary), *training_notes({summary["name"]: {0: summary}})]
     if unused := summary.get("unused_results"):
         lines.append(f"Not used: {unused} other picture(s) in {summary['results_path']}.")
     return Table("", describe(summary), "", columns, rows, lines).text()

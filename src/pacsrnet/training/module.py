@@ -16,6 +16,7 @@ from torch import Tensor
 from pacsrnet.config.load import config_from, load_config
 from pacsrnet.config.schema import RUN_FORMAT, Config, flatten
 from pacsrnet.data.batch import Batch
+from pacsrnet.data.leaks import UNRECORDED, Seen
 from pacsrnet.data.sample import Sample
 from pacsrnet.evaluation.evaluator import Evaluator
 from pacsrnet.evaluation.methods import NetworkAlone
@@ -29,7 +30,7 @@ from pacsrnet.training.checkpoints import migrate
 from pacsrnet.training.datamodule import ShadowData
 from pacsrnet.training.objective import Objective, Terms, extra_losses
 from pacsrnet.training.optimizers import make_optimizer, rate_share
-from pacsrnet.training.start import starting_network
+from pacsrnet.training.start import starting_weights
 
 
 class ShadowRemoval(LightningModule):
@@ -41,7 +42,7 @@ class ShadowRemoval(LightningModule):
 
     def __init__(self, config: Config | Mapping[str, Any], trust: Sequence[str] = ()) -> None:
         super().__init__()
-        start = starting_network(config) if isinstance(config, Config) else None
+        start = starting_weights(config) if isinstance(config, Config) else None
         if not isinstance(config, Config):
             config = config_from(config, "The checkpoint")
             built = {key: part for key, part in config.parts().items() if not key.startswith("train.")}
@@ -52,10 +53,11 @@ class ShadowRemoval(LightningModule):
         torch.manual_seed(config.seed)
         self.network = PACSRNet(config.model)
         if start is not None:
-            self.network.load_state_dict(start.state_dict())
+            self.network.load_state_dict(start.network.state_dict())
         self.extra = extra_losses(config.loss)
         self.usage = Usage([], config.data.size)
         """What the data teaches the network. A fit or a checkpoint tells it."""
+        self.trained_on: list[Seen] = (start.trained_on or [UNRECORDED]) if start else []
         self._pass: TrainingPass | None = None
         self._scoring: tuple[Evaluator, NetworkAlone] | None = None
         self._terms: list[Terms] = []
@@ -85,12 +87,17 @@ class ShadowRemoval(LightningModule):
     def weights(self) -> Weights:
         """The averaged network, for `ShadowRemover` or to `save`."""
         origin = {"name": self.config.name, "recipe": self.config.recipe, "seed": self.config.seed}
-        return Weights(averaged(self).network, self.usage, origin | {"step": self.step})
+        return Weights(averaged(self).network, self.usage, origin | {"step": self.step}, self.trained_on)
 
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, ShadowData) and (stage == "fit" or not self.usage.prompts):
             self.usage = data.usage
+        if stage == "fit":
+            self._record(data.data.seen if isinstance(data, ShadowData) else [UNRECORDED])
+
+    def _record(self, datasets: Sequence[Seen]) -> None:
+        self.trained_on = self.trained_on + [data for data in datasets if data not in self.trained_on]
 
     def configure_callbacks(self) -> list[Callback]:
         theirs = [c for c in self.trainer.callbacks if isinstance(c, WeightAveraging) and type(c) is not MovingAverage]  # type: ignore[attr-defined]
@@ -118,9 +125,7 @@ class ShadowRemoval(LightningModule):
             torch.nn.utils.clip_grads_with_norm_(parameters, limit, self._norm, foreach=True)
 
     def on_train_start(self) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        most_relit = data.data.most_relit if isinstance(data, ShadowData) else int
-        objective = Objective(self.network, self.config.loss, self.extra, most_relit)
+        objective = Objective(self.network, self.config.loss, self.extra, self.config.data.removal_rate)
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         self._pass = TrainingPass(objective, self.config.train, self.device, scaler)
         self._terms, self._lap, self._loaded_step = [], (self.global_step, time.perf_counter()), None
@@ -187,3 +192,4 @@ class ShadowRemoval(LightningModule):
         self._loaded_step = checkpoint["global_step"]
         if "weights" in checkpoint:
             self.usage = Usage(**checkpoint["weights"]["usage"])
+        self._record(checkpoint.get("weights", {}).get("trained_on") or self.trained_on or [UNRECORDED])

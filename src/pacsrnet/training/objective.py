@@ -1,6 +1,8 @@
 """What a training pass computes: from a batch to the named terms of Eq. 8."""
 
+import math
 from collections.abc import Callable
+from fractions import Fraction
 
 import torch
 from torch import Tensor, nn
@@ -26,16 +28,15 @@ def extra_losses(config: LossConfig) -> nn.ModuleDict:
 
 
 class Objective(nn.Module):
-    """Its shapes depend on the batch's shape alone, and it reads no value back to the host.
+    """The removal module learns from the `relit` samples alone, which are `removal_rate` of all, evenly spread.
 
-    `most_relit(n)` bounds how many of n samples the removal module learns from. It skips the others.
+    Where that is a whole number of a pass's samples, the shapes are fixed and no value is read back from a GPU.
     """
 
-    def __init__(
-        self, network: PACSRNet, config: LossConfig, extra: nn.ModuleDict, most_relit: Callable[[int], int] = int
-    ) -> None:
+    def __init__(self, network: PACSRNet, config: LossConfig, extra: nn.ModuleDict, removal_rate: float = 1) -> None:
         super().__init__()
-        self.network, self.config, self.extra, self.most_relit = network, config, extra, most_relit
+        self.network, self.config, self.extra = network, config, extra
+        self.removal_rate = Fraction(str(removal_rate))
 
     def forward(self, batch: Batch) -> Terms:
         if self.network.prompt_aware is None:
@@ -57,16 +58,21 @@ class Objective(nn.Module):
     def _removal(self, batch: Batch, mask: Tensor, features: list[Tensor]) -> Terms:
         count = len(batch.image)
         image, target, seeds, relit = batch.image, batch.target, batch.seed, batch.relit
-        if (most := max(1, self.most_relit(count))) < count:  # DDP needs every weight used, so one sample always runs.
-            chosen = relit.byte().argsort(descending=True, stable=True)[:most]
+        own: Callable[..., Terms] | None = getattr(self.network.removal, "objective", None)
+        most = math.ceil(count * self.removal_rate)
+        if (own or self.extra) and (relit.is_cpu or most != count * self.removal_rate):
+            most = int(relit.sum())  # These terms are means over all that they get, so they must get no other sample.
+        if most < count:  # DDP needs every weight used, so one sample always runs.
+            chosen = relit.byte().argsort(descending=True, stable=True)[: max(1, most)]
             image, target, seeds, relit, mask = (
                 each.index_select(0, chosen) for each in (image, target, seeds, relit, mask)
             )
             # Indexed as B x H x W x C, so that the gradients stay channels-last.
             features = [maps.permute(0, 2, 3, 1).index_select(0, chosen).permute(0, 3, 1, 2) for maps in features]
 
-        own: Callable[..., Terms] | None = getattr(self.network.removal, "objective", None)
-        terms = dict(own(*self.network.for_removal(image, mask, target))) if own else {}
+        share = relit.sum() / count
+        terms = own(*self.network.for_removal(image, mask, target)) if own else {}
+        terms = {name: share * term for name, term in terms.items()}
         total = torch.stack(list(terms.values())).sum() if own else None
         if total is None or self.extra:
             result = self.network.remove(image, mask, features, seeds)
@@ -74,8 +80,8 @@ class Objective(nn.Module):
             terms["removal"] = (removal_losses(result - target, self.config) * relit).sum() / count
             total = self.config.removal_weight * terms["removal"]
         for name, loss in self.extra.items():
-            terms[name] = loss(result, target)
-            if not isinstance(terms[name], Tensor) or terms[name].ndim:
+            if not isinstance(term := loss(result, target), Tensor) or term.ndim:
                 raise InputError(f"loss.extra.{name} must return a scalar tensor. Take the mean of its values.")
+            terms[name] = share * term
             total = total + self.config.extra[name]["weight"] * terms[name]
         return terms | {"total": total}

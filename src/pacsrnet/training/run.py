@@ -15,17 +15,18 @@ import cv2
 import torch
 
 from pacsrnet.config.schema import Config, flatten
-from pacsrnet.errors import InputError, RunError
+from pacsrnet.errors import InputError, RunError, listed
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
 from pacsrnet.models.weights import load_weights
 from pacsrnet.provenance import code_version
 from pacsrnet.reporting.report import write_run_report
 from pacsrnet.reporting.tables import plain_rows, summary_text
+from pacsrnet.sources import Code
 from pacsrnet.training import callbacks
 from pacsrnet.training.cluster import global_rank
+from pacsrnet.training.code import run_code
 from pacsrnet.training.datamodule import ShadowData
-from pacsrnet.training.fingerprint import behaviour
 from pacsrnet.training.hardware import Hardware
 from pacsrnet.training.lock import locked
 from pacsrnet.training.loggers import HistoryLogger, file_loggers
@@ -37,7 +38,7 @@ from pacsrnet.training.tracking import FailSafeWandbLogger, tracking
 from pacsrnet.training.trainer import make_trainer, validates_at
 
 log = logging.getLogger(__name__)
-OtherCode = Literal["refuse", "rerun", "reuse"]
+OtherCode = Literal["refuse", "rerun", "rerun-changed", "reuse"]
 _COMPILE_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 _HARMLESS = (
     ".*does not have many workers",
@@ -59,24 +60,31 @@ def locate(config: Config, data: ShadowData, run_dir: Path | None) -> tuple[RunF
     return folder, settings
 
 
+def trains_again(folder: RunFolder, code: Code, other_code: OtherCode) -> bool:
+    """Whether the folder's run is to be set aside. One that other code made is refused unless the user has chosen."""
+    changed = folder.changed_files(code)
+    if changed and other_code == "refuse":
+        raise InputError(
+            f"{folder.path} holds a run that other code made. These files differ:{listed(changed)}\n"
+            "Add --rerun-changed to set it aside and train again, or --reuse to keep it, which its tables will say. "
+            "--rerun trains every run again, changed or not."
+        )
+    return folder.begun if other_code == "rerun" else bool(changed) and other_code == "rerun-changed"
+
+
 def train(config: Config, run_dir: Path | None = None, other_code: OtherCode = "refuse") -> RunFolder:
     """Train, or resume, or find the run finished. Every rank calls this.
 
-    `other_code` says what to do if the folder's run was made by code that behaves differently.
+    `other_code` is the user's choice for a run that is there already.
     """
     _quieten()
+    code = run_code(config)
     hardware, module, data = Hardware.plan(config), ShadowRemoval(config), ShadowData(config)
-    (folder, settings), code = locate(config, data, run_dir), behaviour(config, data)
-    changed, leads = folder.other_code(code), global_rank() == 0
-    if changed and other_code == "refuse":
-        raise InputError(
-            f"{folder.path} holds a run that other code made: there are changes in {', '.join(changed)}. Add --rerun "
-            "to set it aside and train again, or --reuse to keep it, which its tables will then say."
-        )
-    afresh = bool(changed) and other_code == "rerun"
+    folder, settings = locate(config, data, run_dir)
+    changed, leads, afresh = folder.changed_files(code), global_rank() == 0, trains_again(folder, code, other_code)
     if folder.finished and not afresh:
         if leads:
-            folder.adopt(code)
+            folder.accept(code)
         log.info("This run is finished%s: %s", ", and reused from other code" * bool(changed), folder.path)
         return folder
 
@@ -93,7 +101,7 @@ def train(config: Config, run_dir: Path | None = None, other_code: OtherCode = "
             described = asdict(config) | {"data_name": data.data.description, "data_fingerprint": data.fingerprint}
             run = {"id": folder.record()["wandb_id"], "name": f"{config.name}-seed{config.seed}", "config": described}
             wandb = stack.enter_context(tracking(folder.path, config.wandb, job_type=config.name[:60], **run))
-        attempt = Attempt(module, data, hardware, folder, request, wandb)
+        attempt = Attempt(module, data, hardware, folder, request, wandb, code)
         try:
             attempt.fit(step)
             if leads:
@@ -116,6 +124,7 @@ class Attempt:
     folder: RunFolder
     request: StopRequest
     wandb: FailSafeWandbLogger
+    code: Code
 
     def fit(self, step: int) -> None:
         train, folder = self.module.config.train, self.folder
@@ -126,7 +135,8 @@ class Attempt:
         history = HistoryLogger(folder, step)
         history.write()
         checkpoint = callbacks.RollingCheckpoint(folder, history, train.checkpoint_every, step)
-        best = callbacks.BestWeights(folder, {"data": self.data.data.description, **code_version()})
+        origin = {"data": self.data.data.description, **code_version(), "files": self.code}
+        best = callbacks.BestWeights(folder, origin)
         ours = [callbacks.FiniteLoss(folder), callbacks.StopOnSignal(self.request, checkpoint), checkpoint, best]
         ours += [callbacks.ValidateLastStep(), callbacks.ValidationPictures(self.wandb, self.data.data.validation[0])]
         loggers = [*file_loggers(train, folder), history, *([self.wandb] if self.wandb.run else [])]

@@ -5,7 +5,6 @@ import pickle
 import re
 import uuid
 import zipfile
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +20,7 @@ from pacsrnet.errors import InputError, check_format, listed
 from pacsrnet.files import entries, read_json, write_json, write_text
 from pacsrnet.models.weights import weights_file
 from pacsrnet.provenance import code_version, package_versions
-from pacsrnet.training.fingerprint import differing
+from pacsrnet.sources import Code, differing
 from pacsrnet.training.lock import is_locked
 
 log = logging.getLogger(__name__)
@@ -54,7 +53,7 @@ class RunFolder:
         self.record_file, self.history_file = path / "run.json", path / "history.json"
         self.weights_file, self.metrics_file = path / "model.safetensors", path / "metrics.json"
         self.best_file = path / "checkpoints" / "best.safetensors"
-        self.behaviour_file, self.compile_cache = path / "behaviour.json", path / "compile-cache"
+        self.compile_cache = path / "compile-cache"
 
     def record(self) -> dict[str, Any]:
         """Empty before the run has started."""
@@ -83,27 +82,26 @@ class RunFolder:
     def running(self) -> bool:
         return is_locked(self.path)
 
-    def other_code(self, behaviour: Mapping[str, list[float]]) -> list[str]:
-        """In what the code that made this run differs from `behaviour`. Empty where nothing of a run is left."""
-        kept = self.saved_steps() or self.best_file.is_file() or self.weights_file.is_file()
-        if not (kept and self.behaviour_file.is_file()):
-            return []
-        return differing(read_json(self.behaviour_file), behaviour)
+    @property
+    def begun(self) -> bool:
+        """Whether any training is saved here."""
+        return bool(self.saved_steps()) or self.best_file.is_file() or self.weights_file.is_file()
 
-    def adopt(self, behaviour: Mapping[str, list[float]]) -> None:
-        """Keep a finished run under today's code, and note in its scores whether other code made it.
+    def changed_files(self, code: Code) -> list[str]:
+        """Those in which `code` differs from the code that made this run, or that the user has accepted for it."""
+        return differing(self.record().get("code", code), code) if self.begun else []
 
-        A run of format 1 has no fingerprint. It gets today's, so that later edits are noticed.
-        """
+    def accept(self, code: Code) -> None:
+        """Keep the run under this code from now on, and note in its record and scores which files differed."""
+        record, changed = self.record(), self.changed_files(code)
+        if record and "code" not in record and self.begun:
+            log.warning("%s is from an earlier release, so only edits from now on are noticed.", self.path)
+        if not record or record.get("code") == code:
+            return
         with suppress(OSError, InputError):  # The folder may be someone else's, to read only.
-            if not self.behaviour_file.is_file():
-                write_json(self.behaviour_file, behaviour)
-            scores, reused = (
-                read_json(self.metrics_file),
-                bool(self.record().get("reused") or self.other_code(behaviour)),
-            )
-            if scores.get("reused", False) != reused:
-                write_json(self.metrics_file, scores | {"reused": reused})
+            if changed and self.finished:
+                write_json(self.metrics_file, read_json(self.metrics_file) | {"reused": True})
+            self.update(code=code, reused=bool(self.begun and (changed or record.get("reused"))))
 
     def set_aside(self) -> Path:
         """Move the run's own files into `replaced/`. The record goes last, so the folder stays a run's."""
@@ -126,15 +124,8 @@ class RunFolder:
         if changes := [f"{key}: was {before.get(key)}, is now {settings.get(key)}" for key in keys]:
             raise InputError(f"{self.path} holds a run with other settings:{listed(changes)}\nUse another --run-dir.")
 
-    def start(
-        self,
-        config: Config,
-        settings: dict[str, Any],
-        data: str,
-        devices: str,
-        step: int,
-        behaviour: Mapping[str, list[float]],
-    ) -> None:
+    def start(self, config: Config, settings: dict[str, Any], data: str, devices: str, step: int, code: Code) -> None:
+        self.accept(code)
         record = self.record()
         attempt = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -147,13 +138,12 @@ class RunFolder:
             format=RUN_FORMAT,
             status="started",
             error=None,
-            reused=bool(record.get("reused") or self.other_code(behaviour)),
+            code=code,
             data=data,
             settings=settings,
             wandb_id=record.get("wandb_id") or uuid.uuid4().hex[:12],
             attempts=[*record.get("attempts", []), attempt],
         )
-        write_json(self.behaviour_file, behaviour)
         write_text(self.path / "config.yaml", config_yaml(config))
         for leftover in [*self.path.glob(".partial-*"), *self.path.glob("checkpoints/.partial-*")]:
             leftover.unlink()

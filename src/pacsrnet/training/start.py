@@ -4,12 +4,11 @@ from dataclasses import replace
 
 from pacsrnet.config.schema import Config
 from pacsrnet.errors import InputError
-from pacsrnet.models.pacsrnet import PACSRNet
-from pacsrnet.models.weights import load_weights
+from pacsrnet.models.weights import Weights, load_weights
 
 
-def starting_network(config: Config) -> PACSRNet | None:
-    """The network that `train.init_from` names, if it is the configured one. It may import what the run does."""
+def starting_weights(config: Config) -> Weights | None:
+    """What `train.init_from` names, if it is the configured network. It may import what the run does."""
     if not config.train.init_from:
         return None
     weights = load_weights(config.train.init_from, trust=config.outside_modules())
@@ -18,4 +17,4 @@ def starting_network(config: Config) -> PACSRNet | None:
     if differing:
         recipe = "--recipe release" if config.train.init_from == "shipped" else "its recipe"
         raise InputError(f"train.init_from has another shape. Use {recipe}, or add: {' '.join(differing)}")
-    return weights.network
+    return weights

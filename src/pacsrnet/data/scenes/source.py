@@ -39,6 +39,11 @@ def scene_key(seed: int, split: str, index: int) -> tuple[int, int, int]:
     return seed, SPLITS.index(split), index
 
 
+def look(world: str, split: str, seed: int) -> int:
+    """Stands for the perceptual hashes of a split's scenes, which are too many to record."""
+    return int(digest([world, split, seed]), 16)
+
+
 def promptable(scene: Scene) -> list[int]:
     """The subjects that can be seen, and whose shadow is not all hidden or shared."""
     least = 0.003 * scene.open_ground.size
@@ -110,7 +115,8 @@ class SceneSplit:
         identity = (VERSION, self.split, self.count, self.size, self.seed, textures, *world, *others)
         source = {key: value for key, value in vars(self).items() if key not in _FILES}
         source |= {key: [str(path) for path in paths] for key, paths in files.items()}
-        return HeldOut(NAME, self.split, digest(identity), self, {"scenes": source})
+        looks = [[look(self.world, self.split, self.seed)]] * self.count
+        return HeldOut(NAME, self.split, digest(identity), self, {"scenes": source}, looks=looks)
 
 
 class SceneSource:

@@ -1,8 +1,6 @@
 """The photographic world's training examples, with real pairs mixed in. Each is a function of (seed, position)."""
 
-import math
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -25,7 +23,7 @@ from pacsrnet.data.scenes.photographic.shot import Shot, expose
 from pacsrnet.data.scenes.photographic.view import Frame, View
 from pacsrnet.data.scenes.source import scene_key
 from pacsrnet.data.shadow_parts import one_shadow
-from pacsrnet.data.stream import draw_kind, frequencies, hand_prompts, without_shadow
+from pacsrnet.data.stream import draw_kind, frequencies, hand_prompts, is_relit, without_shadow
 from pacsrnet.prompts.base import Prompt
 from pacsrnet.prompts.kinds import SUBJECT_KINDS, TRAINABLE_KINDS, ShadowMask
 
@@ -55,7 +53,7 @@ class PhotographicStream(Dataset[Loaded]):
 
     def __getitem__(self, position: int) -> Loaded:
         config, rng = self.config, np.random.default_rng((self.seed, position, 0x10C))
-        relit = math.floor((position + 1) * self._removal_rate) > math.floor(position * self._removal_rate)
+        relit = is_relit(position, config.removal_rate)
         # Examples queue for the relit positions: real pairs first, then scenes' shadow prompts, then subject prompts.
         place = rng.uniform(0, config.removal_rate) if relit else rng.uniform(config.removal_rate, 1)
         real_share = 1 - config.scenes.share if self.pairs else 0
@@ -73,17 +71,9 @@ class PhotographicStream(Dataset[Loaded]):
         loaded = packed(truth, shot.layers, prompts, given, rng, **flags)
         return loaded._replace(settings=torch.from_numpy(shot.settings), fields=loaded.fields.half())
 
-    def most_relit(self, count: int) -> int:
-        return math.ceil(count * self._removal_rate)
-
     def pictures(self, loaded: Loaded) -> tuple[Tensor, Tensor]:
         """A batch's photos and targets."""
         return expose(loaded.planes(), loaded.settings, loaded.seed)
-
-    @cached_property
-    def _removal_rate(self) -> Fraction:
-        """Exact, since a rounding error would now and then put one relit example too many in a pass."""
-        return Fraction(str(self.config.removal_rate))
 
     @cached_property
     def _augmentation(self) -> Augmentation:
