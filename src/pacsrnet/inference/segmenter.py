@@ -50,11 +50,10 @@ class Segmenter:
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
+        load: Any = transformers.Sam2Model.from_pretrained
         folder = _on_disk(self.name) or _download(self.name)
         try:
-            model, report = transformers.Sam2Model.from_pretrained(
-                folder, use_safetensors=True, output_loading_info=True
-            )
+            model, report = load(folder, use_safetensors=True, output_loading_info=True)
             if report["missing_keys"]:
                 raise ValueError(f"{len(report['missing_keys'])} of SAM 2's tensors are missing")
         except Exception as error:  # Each file's parser has its own.
