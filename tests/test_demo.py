@@ -1,9 +1,11 @@
 """The editor's server, without a browser."""
 
+import io
 import os
 import signal
 import socket
 import subprocess
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +19,7 @@ from starlette.testclient import TestClient
 from pacsrnet import AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowMask, ShadowRemover
 from pacsrnet.demo import app
 from pacsrnet.demo.steps import as_prompts
+from pacsrnet.inference.photo import Photo
 from pacsrnet.models.weights import SHIPPED
 
 
@@ -82,6 +85,28 @@ def test_requests_from_other_sites_are_refused(client, headers):
     assert upload(client, headers={"origin": "http://127.0.0.1:7860"}).status_code == 200
     assert upload(client, headers=headers).status_code in (400, 403)
     assert client.get("/api/abilities", headers=headers).status_code in (400, 403)
+
+
+@pytest.mark.parametrize("tool", ["keep", "brush"])
+@pytest.mark.parametrize(
+    ("corners", "radius"),
+    [
+        ([(0.5, 0.5)], 0.001),
+        ([(0, 0), (0, 1)], 0.5),
+        ([(0, 0), (0, 1)], 0.9),
+        ([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)], 0.2),
+        ([(0.5, 0.5)], 2),
+    ],
+    ids=["a speck", "half", "most", "all but a box", "everything"],
+)
+def test_an_exported_brush_mask_is_read_as_it_was_painted(client, tool, corners, radius):
+    photo = upload(client).json()
+    height, width = photo["height"], photo["width"]
+    steps = [{"tool": tool, "points": [[x * width, y * height] for x, y in corners], "radius": radius * width}]
+    answer = client.post(f"/api/photos/{photo['id']}/download", json={"steps": steps, "what": "brushes"})
+    exported = zipfile.ZipFile(io.BytesIO(answer.content)).read("photo-brush-1.png")
+    [painted] = as_prompts(steps, height, width)
+    assert np.array_equal(Photo.read(ground(0)).read_mask(type(painted)(exported), []), painted.mask)
 
 
 def test_uploads_are_bounded(client, monkeypatch):
