@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, box, ground, shaded
 from PIL import Image
 
-from pacsrnet import Dot, InputError, Settings, ShadowMask, SubjectMask
+from pacsrnet import AllShadows, Dot, InputError, Settings, ShadowMask, SubjectMask
 from pacsrnet.inference import finish as finishing
 from pacsrnet.inference.casts import evened
 from pacsrnet.inference.extent import settled
@@ -63,6 +63,38 @@ def test_a_loose_brush_removes_the_shadow_and_lightens_nothing_around_it(remover
     result = remover.predict(photo, ShadowMask(brushed)).image
     around = brushed & (distance_to(SHADOW) > 4)
     assert traces(result, SHADOW, SUBJECT)[0] < 4 and abs(result[around].mean() - photo[around].mean()) < 2
+
+
+@pytest.mark.parametrize("level", [240, 0])
+def test_a_mask_that_leaves_no_lit_ground_changes_nothing_and_says_so(remover, level):
+    photo = np.full((96, 128, 3), level, np.uint8)
+    for mask in (np.ones((96, 128), bool), box(30, 30, 70, 70, 96, 128)):
+        result = remover.predict(photo, ShadowMask(mask))
+        assert np.array_equal(result.image, photo) and not result.found and "no lit ground" in result.notices[0]
+
+
+def test_a_mask_over_bright_ground_never_darkens_it(remover):
+    photo = np.random.default_rng(0).integers(232, 248, (96, 128, 1), np.uint8).repeat(3, axis=2)
+    photo[:, :4] = 255
+    assert (remover.predict(photo, ShadowMask(box(4, 0, 128, 96, 96, 128))).image >= photo).all()
+
+
+def test_finishing_darkens_nothing_whatever_the_network_answers():
+    assert (finished(sand(), sand() // np.uint8(1 + 2 * DISC[..., None])) >= sand()).all()
+
+
+@pytest.mark.parametrize("noise", [0, 4])
+def test_a_black_picture_has_no_shadows(remover, noise):
+    photo = np.random.default_rng(0).integers(0, noise + 1, (240, 320, 3), np.uint8)
+    result = remover.predict(photo, AllShadows())
+    assert np.array_equal(result.image, photo) and not result.found
+
+
+def test_a_dim_photo_loses_only_its_shadow(remover):
+    photo, rest = read("scene.jpg") // 8, distance_to(SHADOW) > 20
+    result = remover.predict(photo, AllShadows()).image
+    assert np.array_equal(result[rest], photo[rest])
+    assert traces(result, SHADOW, SUBJECT)[0] < 1.5 < 10 < traces(photo, SHADOW, SUBJECT)[0]
 
 
 @pytest.mark.parametrize("wrong", [{"fields": ()}, {"closer": (0,)}, {"unasked": 2}, {"close_size": 0}])

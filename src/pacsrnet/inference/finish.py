@@ -22,6 +22,8 @@ _STRIP_PIXELS = 2**22
 """A larger patch is finished in strips, to bound the memory."""
 _OVERLAP = 8
 """What a strip sees beyond itself, in the view's pixels."""
+_MOST_DARKER = 0.2
+"""The share that a pixel may lose where ground is lifted, as noise or a camera's halo. Elsewhere none may darken."""
 
 
 def finish(relit: Relit, pixels: np.ndarray, subject: np.ndarray | None, grey: bool, settings: Settings) -> Patch:
@@ -43,6 +45,8 @@ def finish(relit: Relit, pixels: np.ndarray, subject: np.ndarray | None, grey: b
             after += regrained(
                 _without_subject(relit, around, after), donors.detail(pixels, around), here, settings.borrow
             )
+        may_lose = enlarged(_MOST_DARKER * ramp(relit.depth, 0.05, 0.3), view, around)
+        after = np.maximum(after, before * (1 - may_lose[..., None]))
         if grey:
             after = cv2.transform(after, np.full((3, 3), 1 / 3))
 

@@ -15,6 +15,8 @@ from pacsrnet.prompts.kinds import ShadowMask
 from pacsrnet.prompts.view import resize
 
 _COARSE_SHARE = 0.8
+_DIM, _USUAL = 0.5, 0.8
+"""The level of the highlights under which a photo is dim, and that of a usual one."""
 
 
 class Maps(NamedTuple):
@@ -75,6 +77,26 @@ class Mirrored:
 
     def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
         return np.mean([each.remove(picture, planes, mask) for each in (self.inner, Flipped(self.inner))], axis=0)
+
+
+@dataclass(frozen=True)
+class Brightened:
+    """Shows the network a dim photo at a usual exposure. It would take all of it for shade."""
+
+    inner: Network
+    gain: float
+
+    @classmethod
+    def if_dim(cls, inner: Network, picture: np.ndarray) -> Network:
+        highlights = float(np.percentile(picture.max(axis=2), 99))
+        return cls(inner, _USUAL / max(highlights, 0.05)) if highlights < _DIM else inner
+
+    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
+        return self.inner.locate((picture * self.gain).clip(0, 1), planes)
+
+    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        shown = (picture * self.gain).clip(0, 1)
+        return (picture + (self.inner.remove(shown, planes, mask) - shown) / self.gain).clip(0, 1)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ class Pipeline:
         """For checked prompts. Only weights that do not zoom take more than one."""
         prompt = prompts[0]
         if isinstance(prompt, ShadowMask):
-            return Step(self._given(prompt))
+            unlit = f"Nothing was changed for {prompt.described()}, which leaves no lit ground beside it to go by."
+            return Step(patch) if (patch := self._given(prompt)) else Step(None, None, [unlit])
         if not self.usage.zoom:
             return self._at_once(prompts)
         if prompt.on == "subject":
@@ -60,7 +61,7 @@ class Pipeline:
         shadow = self._locator.everywhere() if isinstance(prompt, AllShadows) else self._locator.under(prompt)
         return _step(self._removed(shadow), prompts)
 
-    def _given(self, prompt: ShadowMask) -> Patch:
+    def _given(self, prompt: ShadowMask) -> Patch | None:
         mask, shape = np.asarray(prompt.mask), self.pixels.shape
         view = close_view(Box.around(mask), shape, self.settings) if self.usage.zoom else whole(shape, self.usage.size)
         cover = view.mask(mask)
@@ -123,12 +124,14 @@ class Pipeline:
         mask = carried(shadow.mask, shadow.view, view)
         return self._patch(view, mask, [ShadowMask(mask >= 0.5)], subject) if mask.max() >= 0.5 else None
 
-    def _patch(self, view: View, mask: np.ndarray, guides: Sequence[Prompt], subject: np.ndarray | None) -> Patch:
+    def _patch(
+        self, view: View, mask: np.ndarray, guides: Sequence[Prompt], subject: np.ndarray | None
+    ) -> Patch | None:
         coarse = self.settings.coarse_size if self.usage.zoom else 0
         network = CoarseToFine(self.network, coarse) if coarse else self.network
         cover = np.zeros_like(mask) if subject is None else view.mask(subject)
         relit = relight(network, self.pixels, view, mask, guides, cover)
-        return finish(relit, self.pixels, subject, self.grey, self.settings)
+        return None if relit is None else finish(relit, self.pixels, subject, self.grey, self.settings)
 
 
 def _misplaced(prompt: Prompt, where: str) -> Step:

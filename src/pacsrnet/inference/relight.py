@@ -20,6 +20,8 @@ FLOOR = 0.02
 """Added before taking ratios, so that black has a finite gain."""
 _LEAST_VIEW = 96
 """A tiny shadow is seen with ground around it up to this many pixels across, and enlarged to at least as many."""
+_BRIGHTER, _LEAST_LIT = 0.01, 0.01
+"""By how much ground must be brighter to count as lit, and the least share of the view that must be."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +70,14 @@ def close_view(shadow: Box, shape: tuple[int, ...], settings: Settings) -> View:
 
 def relight(
     network: Network, pixels: np.ndarray, view: View, mask: np.ndarray, guides: Sequence[Prompt], subject: np.ndarray
-) -> Relit:
-    """`mask`, `subject` and `guides`, the prompts that guide the removal module, are in the view's coordinates."""
+) -> Relit | None:
+    """`mask`, `subject` and `guides`, the prompts that guide the removal module, are in the view's coordinates.
+
+    None unless some ground outside the mask is brighter than the darkest inside: the network would invent the light.
+    """
     before = view.picture(pixels)
+    light, ground = blurred(before.max(axis=2), 1), np.maximum(mask, subject) < 0.5
+    if (ground & (light > light[mask >= 0.5].min() + _BRIGHTER)).mean() < _LEAST_LIT:
+        return None
     after = network.remove(before, encode(guides, view.rows, view.columns), mask)
     return Relit(view, before, after, mask, subject)

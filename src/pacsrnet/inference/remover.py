@@ -13,7 +13,8 @@ from pacsrnet.devices import choose_device
 from pacsrnet.inference.checks import as_prompts, check_kinds, check_strength
 from pacsrnet.inference.decoding import PhotoSource
 from pacsrnet.inference.edits import Patch, Restore, place_of, soften
-from pacsrnet.inference.network import Network, Plain
+from pacsrnet.inference.framing import whole
+from pacsrnet.inference.network import Brightened, Network, Plain
 from pacsrnet.inference.photo import Photo, files_behind
 from pacsrnet.inference.pipeline import Pipeline, Step
 from pacsrnet.inference.result import Result
@@ -142,6 +143,5 @@ class Session:
         if isinstance(group[0], Keep):
             return Step(Restore.of(np.asarray(group[0].mask), self.photo.pixels))
         remover, segment = self.remover, self._segment if self.remover.segmenter else None
-        return Pipeline(remover.network, remover.weights.usage, remover.settings, pixels, self.photo.grey, segment).run(
-            group
-        )
+        network = Brightened.if_dim(remover.network, whole(pixels.shape, 128).picture(self.photo.pixels))
+        return Pipeline(network, remover.weights.usage, remover.settings, pixels, self.photo.grey, segment).run(group)
