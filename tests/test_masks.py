@@ -80,6 +80,7 @@ def two_way_forms(mask):
 
 BOX = box(200, 230, 420, 330, *SHADOW.shape)
 EXTENTS = {"a shadow": SHADOW, "all but a box": ~BOX, "over half": box(0, 0, 300, 360, *SHADOW.shape)}
+EXTENTS["half"] = box(0, 0, 240, 360, *SHADOW.shape)
 SMALL = two_way_forms(SHADOW) | {
     "white on the photo": drawn(WHITE, PHOTO),
     "black on the photo": drawn(BLACK, PHOTO),

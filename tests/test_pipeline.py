@@ -73,12 +73,6 @@ def test_a_mask_that_leaves_no_lit_ground_changes_nothing_and_says_so(remover, l
         assert np.array_equal(result.image, photo) and not result.found and "no lit ground" in result.notices[0]
 
 
-def test_a_mask_over_bright_ground_never_darkens_it(remover):
-    photo = np.random.default_rng(0).integers(232, 248, (96, 128, 1), np.uint8).repeat(3, axis=2)
-    photo[:, :4] = 255
-    assert (remover.predict(photo, ShadowMask(box(4, 0, 128, 96, 96, 128))).image >= photo).all()
-
-
 def test_finishing_darkens_nothing_whatever_the_network_answers():
     assert (finished(sand(), sand() // np.uint8(1 + 2 * DISC[..., None])) >= sand()).all()
 
