@@ -10,14 +10,16 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from helpers import TINY, final_state, read, run, start, wait_for, write_desoba
 
 from pacsrnet.config.load import load_config
+from pacsrnet.config.schema import WandbConfig
 from pacsrnet.models.weights import load_weights
-from pacsrnet.training import muon, objective
+from pacsrnet.training import muon, objective, tracking
 from pacsrnet.training.hardware import Hardware
 from pacsrnet.training.module import ShadowRemoval
 
@@ -260,3 +262,15 @@ def test_the_paper_recipe_takes_real_steps_and_warns_on_a_cpu(cli):
         in cli("train", "full", "--recipe=paper", *short, "wandb.mode=disabled", "--run-dir=run").ok().out
     )
     assert load_weights("run").network.removal.head.weight.abs().max() > 0
+
+
+def test_the_sync_command_for_an_interrupted_upload_takes_online_runs(monkeypatch, caplog):
+    def finish(exit_code):
+        raise TimeoutError
+
+    online = SimpleNamespace(offline=False, url="", define_metric=lambda *_, **__: None, finish=finish)
+    monkeypatch.setattr(tracking, "_start", lambda *_, **__: online)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with caplog.at_level("INFO", "pacsrnet"), tracking.tracking(Path("run"), WandbConfig()):
+        pass
+    assert caplog.messages[-1].endswith("wandb sync --include-online run/wandb/run-*")

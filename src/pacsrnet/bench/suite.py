@@ -4,6 +4,7 @@ import gc
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cv2
@@ -17,7 +18,7 @@ from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import Config
 from pacsrnet.evaluation.cost import cost
 from pacsrnet.models.baselines.released import RELEASES
-from pacsrnet.training.hardware import samples_that_fit
+from pacsrnet.training.probe import samples_that_fit
 
 log = logging.getLogger(__name__)
 FORMAT = 1
@@ -36,9 +37,9 @@ def step_size(configs: Iterable[Config], device: torch.device) -> tuple[int, int
     """A step's samples and their side. On a small GPU, every network gets as many as the largest can hold."""
     count, side = STEPS[device.type]
     if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
+        half = partial(torch.autocast, "cuda", torch.bfloat16)
         sized = (replace(config, data=replace(config.data, size=side)) for config in configs)
-        count = min(count, *(samples_that_fit(config, memory, half=True) for config in sized))
+        count = min(samples_that_fit(config, count, device, half) for config in sized)
     return count, side
 
 

@@ -5,9 +5,12 @@ says why, so a user's own network is never worse off than in eager mode.
 """
 
 import logging
+import os
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +18,7 @@ from torch import Tensor
 
 from pacsrnet.config.schema import TrainConfig
 from pacsrnet.data.batch import Batch
+from pacsrnet.errors import RunError
 from pacsrnet.models.folding import twin, with_fast_forms
 from pacsrnet.models.layers import Stage
 from pacsrnet.training.objective import Objective, Terms
@@ -33,11 +37,11 @@ class TrainingPass:
     """From a batch to its loss terms, whose `total` carries the gradients to the objective's own parameters."""
 
     def __init__(self, objective: Objective, train: TrainConfig, device: torch.device, scaler: Any = None) -> None:
-        on_gpu = device.type == "cuda"
-        self.compiles = on_gpu and train.max_steps >= LONG_RUN if train.compile is None else train.compile
-        self.replays, self.scaler = self.compiles and on_gpu, scaler
+        on_cuda = device.type == "cuda"
+        self.compiles = on_cuda and train.max_steps >= LONG_RUN if train.compile is None else train.compile
+        self.replays, self.scaler = self.compiles and on_cuda, scaler
         # Folding SFI's weights is hundreds of small kernels, which a CPU earns back and a GPU does not.
-        self.eager = with_fast_forms(objective, fold=not on_gpu)
+        self.eager = with_fast_forms(objective, fold=device.type == "cpu")
         if train.activation_checkpointing:
             self.eager.network.recompute_activations()
         self.left_out: list[str] = []
@@ -77,33 +81,47 @@ class TrainingPass:
     def _otherwise(self, consequence: str) -> Iterator[None]:
         try:
             yield
+        except RunError:
+            raise
         except Exception as error:  # The compiler and CUDA raise many kinds.
             reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
             self.left_out.append(f"{consequence}: {reason}")
-            log.warning(self.left_out[-1])
+            rank = f"Rank {torch.distributed.get_rank()}: " if torch.distributed.is_initialized() else ""
+            log.error("%s%s", rank, self.left_out[-1])  # Ranks above 0 show nothing less, and all wait for a slow one.
 
     def _loss_scale(self, like: Tensor) -> Tensor:
-        """What float16 multiplies the loss by, so that small gradients survive."""
-        return self.scaler.scale(torch.ones_like(like)) if self.scaler else torch.ones_like(like)
+        """What float16 multiplies the loss by, so that small gradients survive. The scaler's first try may overflow."""
+        if self.scaler and self.form is not None:
+            return self.scaler.scale(torch.ones_like(like))
+        return torch.full_like(like, 1024 if self.scaler else 1)
 
     def _outcome(self, form: Form, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss and the whole gradient. The parameters' own gradients, and so DDP, see nothing of it."""
         torch.manual_seed(0)
         total, parameters = form(batch)["total"], [p for p in self.eager.parameters() if p.requires_grad]
         with torch.autocast(total.device.type, enabled=False):
-            gradients = torch.autograd.grad(total * (1024 if self.scaler else 1), parameters, materialize_grads=True)
+            gradients = torch.autograd.grad(total * self._loss_scale(total), parameters, materialize_grads=True)
         return total.detach().clone(), torch.cat([gradient.flatten() for gradient in gradients])
 
 
-def compile_blocks(objective: Objective, **options: Any) -> Objective:
+def keep_compile_cache(folder: Path) -> None:
+    """Unless the user has chosen a place. Torch's own is a temporary folder, which another node would not find."""
+    if Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "torchinductor_")).name.startswith("torchinductor_"):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder.resolve())
+        own = folder.resolve() / "triton" / socket.gethostname()  # Nodes race in a shared one.
+        os.environ.setdefault("TRITON_CACHE_DIR", str(own))
+
+
+def compile_blocks(objective: Objective, **settings: Any) -> Objective:
     """A twin with each block compiled. Blocks of one shape share their code, so this is quicker than compiling all."""
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
     torch._dynamo.config.optimize_ddp = False  # It would cut each block's small graph at DDP's buckets.
+    settings["options"] = {"fallback_random": True}  # Its own dropout masks would fail the check.
 
     def compile_stage(stage: torch.nn.Module) -> None:
         if isinstance(stage, Stage):
             for index, block in enumerate(stage):
-                stage[index] = torch.compile(block, dynamic=False, fullgraph=True, **options)  # type: ignore[assignment]
+                stage[index] = torch.compile(block, dynamic=False, fullgraph=True, **settings)  # type: ignore[assignment]
 
     return twin(objective, compile_stage)
 

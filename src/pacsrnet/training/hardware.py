@@ -9,12 +9,9 @@ from pacsrnet.config.schema import Config
 from pacsrnet.devices import gpu_problem
 from pacsrnet.errors import InputError
 from pacsrnet.training.cluster import check_tasks, under_srun
-from pacsrnet.training.probe import training_bytes
 
 _CPU_ACTIVATIONS = 2**21
 """Finest-scale features per pass on a CPU: one paper-scale sample, or a small model's whole batch."""
-_GPU_SHARE = 0.75
-"""Of a GPU's memory, for a training step. The rest is for CUDA itself, validation and fragmentation."""
 
 
 def cpu_count() -> int:
@@ -43,12 +40,6 @@ def loader_workers(config: Config, devices: int, on_gpu: bool) -> int:
     return workers_beside_gpu(cores or cpu_count() // devices) if on_gpu else 0
 
 
-def samples_that_fit(config: Config, memory: float, half: bool) -> int:
-    """How many samples a pass can hold on a GPU with `memory` bytes."""
-    fixed, per_sample = training_bytes(config)
-    return max(1, int((_GPU_SHARE * memory - fixed) // (per_sample * (0.6 if half else 1.1))))
-
-
 @dataclass(frozen=True)
 class Hardware:
     accelerator: str
@@ -58,6 +49,8 @@ class Hardware:
     precision: str
     micro_batch: int
     accumulation: int
+    on_trial: bool = False
+    """Whether a trial on each rank's GPU is yet to cut the batch into passes. Planning opens no CUDA context."""
 
     @classmethod
     def plan(cls, config: Config) -> "Hardware":
@@ -76,16 +69,11 @@ class Hardware:
             half = on_gpu and ("bf16" if torch.cuda.get_device_capability()[0] >= 8 else "16")
             precision = f"{half}-mixed" if half else "32-true"
 
-        if train.device_batch_size:
-            most = train.device_batch_size
-        elif on_gpu:
-            memory = min(torch.cuda.get_device_properties(index).total_memory for index in range(devices))
-            most = samples_that_fit(config, memory, half=precision != "32-true")
-        else:
-            features = (config.data.size // config.model.stride) ** 2 * config.model.removal_widths[0]
-            most = max(1, _CPU_ACTIVATIONS // features)
+        features = (config.data.size // config.model.stride) ** 2 * config.model.removal_widths[0]
+        most = train.device_batch_size or (share if on_gpu else max(1, _CPU_ACTIVATIONS // features))
         micro_batch = max(n for n in range(1, min(most, share) + 1) if share % n == 0)
-        return cls("cuda" if on_gpu else "cpu", devices, train.nodes, precision, micro_batch, share // micro_batch)
+        passes = micro_batch, share // micro_batch, on_gpu and not train.device_batch_size
+        return cls("cuda" if on_gpu else "cpu", devices, train.nodes, precision, *passes)
 
     @property
     def ranks(self) -> int:
@@ -93,6 +81,5 @@ class Hardware:
 
     def __str__(self) -> str:
         kind = torch.cuda.get_device_name() if self.accelerator == "cuda" else "CPU"
-        return (
-            f"{self.ranks} x {kind}, {self.precision}, {self.accumulation} x {self.micro_batch} samples each per step"
-        )
+        samples = self.micro_batch if self.on_trial else f"{self.accumulation} x {self.micro_batch}"
+        return f"{self.ranks} x {kind}, {self.precision}, {samples} samples each per step"

@@ -13,7 +13,7 @@ class Muon(pytorch_optimizer.Muon):
 
     @staticmethod
     def _orthogonalize(group: Any, updates: list[Tensor]) -> list[Tensor]:
-        if updates[0].is_cuda or has_fast_bfloat16():
+        if not updates[0].is_cpu or has_fast_bfloat16():
             return pytorch_optimizer.Muon._orthogonalize(group, updates)
         return [zero_power_via_newton_schulz_5(update.flatten(1), dtype=torch.float32) for update in updates]
 

@@ -1,23 +1,26 @@
-"""A run's network and loss on a tiny made-up batch, on the CPU: for its fingerprint, and to size its passes."""
+"""A run's network and loss on a made-up batch: to size its passes, and to time them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities.memory import garbage_collection_cuda, is_oom_error
 from torch import Tensor
 
 from pacsrnet.config.schema import Config
 from pacsrnet.data.batch import Batch
-from pacsrnet.models.folding import with_fast_forms
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.prompts.encode import CHANNELS
+from pacsrnet.training.acceleration import TrainingPass
 from pacsrnet.training.objective import Objective, extra_losses
 
-SIDE = 64
+_GPU_SHARE = 0.75
+"""Of a GPU's free memory, for a training step. The rest is for making samples, validation and fragmentation."""
 
 
-def made_up_batch(count: int, side: int = SIDE) -> Batch:
+def made_up_batch(count: int, side: int = 64) -> Batch:
     """Noise with a darkened box. Every second sample is given its mask."""
     rng = np.random.default_rng(0)
 
@@ -57,22 +60,31 @@ def seeded_objective(config: Config) -> Iterator[Objective]:
         yield Objective(network, config.loss, extra_losses(config.loss))
 
 
-def training_bytes(config: Config) -> tuple[int, float]:
-    """In float32: what a run holds whatever its batch, and what a pass keeps of each sample for the gradients."""
+def samples_that_fit(
+    config: Config, most: int, device: torch.device, precision: Callable[[], AbstractContextManager[object]]
+) -> int:
+    """The largest divisor of `most` whose forward and backward pass, tried on this GPU, leaves room to spare."""
 
-    def kept(objective: Objective, count: int) -> int:
-        storages: dict[int, Tensor] = {}
+    def peak(objective: Objective, count: int) -> float:
+        torch.cuda.reset_peak_memory_stats(device)
+        try:
+            batch = Batch(*(torch.cat([field.to(device)] * count) for field in made_up_batch(1, config.data.size)))
+            with precision():
+                total = objective(batch)["total"]
+            total.backward()
+        except RuntimeError as error:
+            if is_oom_error(error):
+                return math.inf
+            raise
+        return torch.cuda.max_memory_allocated(device)
 
-        def note(tensor: Tensor) -> Tensor:
-            storages[tensor.untyped_storage().data_ptr()] = tensor.detach()
-            return tensor.detach()
-
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            objective(made_up_batch(count))
-        return sum(tensor.untyped_storage().nbytes() for tensor in storages.values())
-
+    garbage_collection_cuda()
+    room = _GPU_SHARE * torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_allocated(device)
     with seeded_objective(config) as objective:
-        objective = with_fast_forms(objective)
-        per_sample = kept(objective, 3) - kept(objective, 2)
-    # The weights, their average, two moments, and the gradients with their copies in a graph and in DDP's buckets.
-    return 8 * sum(p.nbytes for p in objective.parameters()), per_sample * (config.data.size / SIDE) ** 2
+        objective = TrainingPass(objective.to(device), config.train, device).eager
+        # The weights' average, two moments, and the gradients' copies in a graph, in its check and in DDP's buckets.
+        room -= 6 * sum(parameter.nbytes for parameter in objective.parameters())
+        fits = next((n for n in range(most, 1, -1) if most % n == 0 and peak(objective, n) <= room), 1)
+    del objective
+    garbage_collection_cuda()
+    return fits

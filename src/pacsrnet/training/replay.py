@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pacsrnet.data.batch import Batch
+from pacsrnet.errors import RunError
 from pacsrnet.training.objective import Objective, Terms
 
 
@@ -67,11 +68,25 @@ def captured(run: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
     with torch.cuda.stream(stream):
         for _ in range(3):  # Libraries pick their kernels and workspaces on first use.
             run()
-    torch.cuda.synchronize()
-    # Only this thread's calls can spoil the capture: the loader's and NCCL's go on meanwhile.
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        outputs = run()
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        # Only this thread's calls can spoil the capture: the loader's and NCCL's go on meanwhile.
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:  # `torch.cuda.graph` would stay in the side stream after a failure.
+            outputs = run()
+        finally:
+            _end_capture(graph)
     return graph.replay, outputs
+
+
+def _end_capture(graph: torch.cuda.CUDAGraph) -> None:
+    try:
+        graph.capture_end()
+    except RuntimeError as error:  # Its memory is now lost, and the generator may refuse every later draw.
+        raise RunError(
+            f"CUDA could not capture the step as a graph, and this process cannot go on: {str(error).splitlines()[0]}\n"
+            "Add train.compile=false, which resumes the same run in eager mode."
+        ) from error
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import signal
 import time
 import warnings
@@ -24,6 +23,7 @@ from pacsrnet.reporting.report import write_run_report
 from pacsrnet.reporting.tables import plain_rows, summary_text
 from pacsrnet.sources import Code
 from pacsrnet.training import callbacks
+from pacsrnet.training.acceleration import keep_compile_cache
 from pacsrnet.training.cluster import global_rank
 from pacsrnet.training.code import run_code
 from pacsrnet.training.datamodule import ShadowData
@@ -39,7 +39,6 @@ from pacsrnet.training.trainer import make_trainer, validates_at
 
 log = logging.getLogger(__name__)
 OtherCode = Literal["refuse", "rerun", "rerun-changed", "reuse"]
-_COMPILE_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 _HARMLESS = (
     ".*does not have many workers",
     "The `srun` command is available",
@@ -128,10 +127,8 @@ class Attempt:
 
     def fit(self, step: int) -> None:
         train, folder = self.module.config.train, self.folder
-        # Torch fills this in with a temporary folder as it is imported, which a requeue on another node would not find.
-        unchosen = Path(os.environ.get(_COMPILE_CACHE, "torchinductor_")).name.startswith("torchinductor_")
-        if unchosen and (train.compile or self.hardware.accelerator == "cuda"):
-            os.environ[_COMPILE_CACHE] = str(folder.compile_cache.resolve())
+        if train.compile or self.hardware.accelerator == "cuda":
+            keep_compile_cache(folder.compile_cache)
         history = HistoryLogger(folder, step)
         history.write()
         checkpoint = callbacks.RollingCheckpoint(folder, history, train.checkpoint_every, step)
@@ -154,19 +151,20 @@ class Attempt:
         except BaseException as error:
             if trainer.is_global_zero and (launcher := trainer.strategy.launcher):
                 launcher.kill(signal.SIGKILL)  # The other ranks would wait for this one.
-            raise self._explained(error) from error.__cause__
+            raise self._explained(error, trainer.accumulate_grad_batches) from error.__cause__
         finally:
             if bar := getattr(trainer.progress_bar_callback, "_train_progress_bar", None):
                 bar.close()
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
 
-    def _explained(self, error: BaseException) -> BaseException:
+    def _explained(self, error: BaseException, passes: int) -> BaseException:
         if isinstance(error, InputError):  # From a loader's worker, it comes wrapped in that worker's traceback.
             return InputError(str(error).rpartition("InputError: ")[2].strip())
         if isinstance(error, (torch.OutOfMemoryError, MemoryError)) or "can't allocate memory" in str(error):
+            samples = self.module.config.train.batch_size // self.hardware.ranks // passes
             return RunError(
-                f"Out of memory with {self.hardware.micro_batch} samples per pass. Lower train.device_batch_size, "
+                f"Out of memory with {samples} samples per pass. Lower train.device_batch_size, "
                 "or set train.activation_checkpointing=true. Neither changes the result, and the run resumes."
             )
         return error

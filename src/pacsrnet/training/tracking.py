@@ -94,5 +94,6 @@ def tracking(folder: Path, config: WandbConfig, /, **run: Any) -> Iterator[FailS
     finally:
         logger.use(lambda run: run.finish(exit_code=int(failed)))
         if started and not (online and logger.run):
-            runs = f"{shlex.quote(str(folder / 'wandb'))}/{'run' if online else 'offline-run'}-*"
+            place = shlex.quote(str(folder / "wandb"))
+            runs = f"--include-online {place}/run-*" if online else f"{place}/offline-run-*"
             log.info("W&B %s. To upload: wandb sync %s", "did not get everything" if online else "logged offline", runs)
