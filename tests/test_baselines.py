@@ -124,6 +124,18 @@ def test_a_result_depends_on_neither_the_batch_nor_the_global_generator(method):
     torch.testing.assert_close(together[1:], alone, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("method", ["homoformer", "shadowformer"])
+@torch.no_grad()
+def test_padding_does_not_count_in_the_loss(method):
+    network, (image, mask, target) = narrow(method).eval(), pair(96, 96)
+    found = network.removal.objective(*network.for_removal(image, mask, target))["charbonnier"]
+    torch.testing.assert_close(found, ((network.remove(image, mask) - target).square() + 1e-6).sqrt().mean())
+
+
+def test_table_1_does_not_default_to_a_recipe_that_is_tuned_for_our_network(cli):
+    cli("baselines").refused("--data", "budget")
+
+
 def test_bmnets_couplings_run_backwards_exactly():
     coupling = BMNet(couplings=1).couplings[0]
     first, second, guide = torch.rand(3, 1, 8, 16, 16)

@@ -60,6 +60,9 @@ def grid_of(name: str, args: argparse.Namespace) -> "Grid":
     settings = args.recipe, args.data, args.overrides
     if name == "ablate":
         return ablation_grid(args.base or "full", _names(args.only), args.seeds or 3, *settings)
+    chosen = args.recipe or args.data or any(word.startswith(("recipe=", "data.path=")) for word in args.overrides)
+    if name == "baselines" and not chosen:  # `quick` would give our network alone another size and optimiser.
+        raise InputError("Table 1 needs --data, or a --recipe: paper for GPUs, budget for a CPU, or smoke to try it.")
     experiments = TABLE_1 if name == "baselines" else _names(args.experiments)
     if not experiments or ("=" in experiments[0] and not Path(experiments[0]).is_file()):
         raise InputError("Name the experiments first, as in: sweep full,removal_only train.learning_rate=0.001,0.01")

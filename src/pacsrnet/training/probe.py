@@ -55,9 +55,7 @@ def seeded_objective(config: Config) -> Iterator[Objective]:
         for parameter in network.parameters():
             if not parameter.any():  # A head that starts at zero would hide everything before it.
                 torch.nn.init.uniform_(parameter, -0.01, 0.01)
-        for parameter in (p for stage in network.stages() for p in stage.parameters() if p.ndim > 1):
-            parameter.data *= 2  # As first drawn, attention is nearly even and a block adds little.
-        yield Objective(network, config.loss, extra_losses(config.loss))
+        yield Objective(network, config.loss, extra_losses(config.loss), config.data.removal_rate)
 
 
 def samples_that_fit(

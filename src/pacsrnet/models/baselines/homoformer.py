@@ -14,7 +14,7 @@ WINDOW = 8
 
 
 class HomoFormer(Uformer):
-    size_multiple = 16 * WINDOW
+    side_multiple = 16 * WINDOW
 
     def __init__(self, width: int = 32) -> None:
         super().__init__(width, 4, Block, late_mask=True)

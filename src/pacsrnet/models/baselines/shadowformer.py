@@ -19,7 +19,7 @@ class ShadowFormer(Uformer):
         check_size("model.removal.width", width, 4, 128, step=2)
         check_size("model.removal.window", window, 1, LARGEST_WINDOW)
         super().__init__(width, 3, partial(Block, window=window))
-        self.size_multiple = 8 * window
+        self.side_multiple = 8 * window
 
 
 class ShadowInteraction(nn.Module):

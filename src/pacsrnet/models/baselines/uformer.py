@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from pacsrnet.models.config import check_size
 from pacsrnet.models.layers import Stage, linear
+from pacsrnet.models.pacsrnet import padded
 
 
 class Place(NamedTuple):
@@ -27,6 +28,9 @@ class Uformer(nn.Module):
 
     With `late_mask`, the last stage and the head get the mask as one more channel.
     """
+
+    side_multiple: int
+    """It pads pictures to this itself, so that its objective does not count the padding."""
 
     def __init__(self, width: int, depth: int, block: Callable[[Place], nn.Module], late_mask: bool = False) -> None:
         super().__init__()
@@ -53,7 +57,8 @@ class Uformer(nn.Module):
         self.head = nn.Conv2d(joined[-1] + late_mask, 3, 3, padding=1)
 
     def forward(self, image: Tensor, mask: Tensor) -> Tensor:
-        features, skips = F.leaky_relu(self.stem(_join(image, mask))), []
+        whole, mask = (padded(maps, self.side_multiple) for maps in (image, mask))
+        features, skips = F.leaky_relu(self.stem(_join(whole, mask))), []
         for stage, down in zip(self.encoder, self.down, strict=True):
             features = self.through(stage, features, mask)
             skips.append((features, mask))
@@ -63,7 +68,7 @@ class Uformer(nn.Module):
             skip, mask = skips.pop()
             extra = [mask.to(skip.dtype)] if self.late_mask and not skips else []
             features = self.through(stage, _join(up(features), skip, *extra), mask)
-        return image + self.head(_join(features, *extra))
+        return image + self.head(_join(features, *extra))[:, :, : image.shape[2], : image.shape[3]]
 
     def through(self, stage: Any, features: Tensor, mask: Tensor) -> Tensor:
         """Run one `Stage`. The mask is at its scale."""
