@@ -1,13 +1,14 @@
-"""Writing files whole or not at all, and listing them without the litter that archives bring."""
+"""Writing files whole or not at all, listing them without the litter that archives bring, and hashing them."""
 
 import csv
+import hashlib
 import io
 import json
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -26,9 +27,12 @@ def identity(path: Path) -> object:
     return (target.stat().st_dev, target.stat().st_ino) if target.exists() else str(target).casefold()
 
 
-def check_unused(path: Path, option: str) -> None:
-    if real(path).exists():
-        raise InputError(f"{path} already exists. Name another file, or replace it with {option}.")
+def refuse_overwrite(path: Path, way_out: str, is_own: Callable[[Path], object] = lambda _: False) -> None:
+    """The one overwrite rule: unless the user says otherwise, a command replaces only its own earlier output."""
+    with suppress(InputError, OSError):
+        if not real(path).exists() or is_own(real(path)):
+            return
+    raise InputError(f"{path} already exists, and this command would overwrite it. {way_out}")
 
 
 @contextmanager
@@ -134,3 +138,15 @@ def new_folder(folder: Path) -> Iterator[Path]:
             path.rename(folder / path.name)
     finally:
         shutil.rmtree(scratch)
+
+
+def digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(json.dumps(list(parts), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    return bytes_digest(path.read_bytes())

@@ -11,10 +11,10 @@ from pacsrnet.data.batch import Batch
 from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.removal import RemovalModule
-from pacsrnet.training.acceleration import TrainingPass
+from pacsrnet.training.gpu.acceleration import TrainingPass
+from pacsrnet.training.gpu.trial import made_up_batch
 from pacsrnet.training.objective import Objective, extra_losses
 from pacsrnet.training.optimizers import make_optimizer
-from pacsrnet.training.probe import made_up_batch
 
 
 class Contestant:

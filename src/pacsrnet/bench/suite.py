@@ -18,7 +18,7 @@ from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import Config
 from pacsrnet.evaluation.cost import cost
 from pacsrnet.models.baselines.released import RELEASES
-from pacsrnet.training.probe import samples_that_fit
+from pacsrnet.training.gpu.trial import samples_that_fit
 
 log = logging.getLogger(__name__)
 FORMAT = 1

@@ -9,7 +9,7 @@ import pacsrnet
 from pacsrnet.allocator import keep_freed_memory
 from pacsrnet.cli.arguments import Commands, add_weights, at_least, command
 from pacsrnet.errors import InputError
-from pacsrnet.files import check_unused
+from pacsrnet.files import refuse_overwrite
 
 
 def _numbers(text: str) -> list[tuple[float, float]]:
@@ -152,7 +152,7 @@ def export(args: argparse.Namespace) -> None:
     if args.output.suffix != ".onnx" or len(args.size or ()) > 2:
         raise InputError("The output must end in .onnx, and --size takes SIDE, or WIDTH HEIGHT.")
     if not args.overwrite:
-        check_unused(args.output, "--overwrite")
+        refuse_overwrite(args.output, "Name another file, or replace it with --overwrite.")
     weights = load_weights(args.weights, args.trust)
     size = args.size or [weights.usage.size]
     difference = export_onnx(weights, args.output, width=size[0], height=size[-1])

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from pacsrnet.data.decode import write_png
 from pacsrnet.data.folder import Folder
 from pacsrnet.data.parts import SUBJECT_FOLDERS
 from pacsrnet.data.scenes.source import SceneSplit
 from pacsrnet.errors import InputError
 from pacsrnet.files import new_folder, write_json, write_text
-from pacsrnet.prompts.view import resize
+from pacsrnet.pictures.plain import write_png
+from pacsrnet.pictures.view import resize
 
 READERS = {"homoformer": "train", "shadowformer": "test", "shadowdiffusion": "test", "inpaint4shadow": "", "bmnet": ""}
 """The released repositories. Some find validation and test pictures only in folders with one prefix."""

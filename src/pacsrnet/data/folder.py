@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from pacsrnet.data.agreement import judge
-from pacsrnet.data.digests import digest
 from pacsrnet.data.layouts import read_layout
 from pacsrnet.data.leaks import Seen, seen
 from pacsrnet.data.manifest import UNFINISHED, Manifest
@@ -22,6 +21,7 @@ from pacsrnet.data.split_names import SPLITS
 from pacsrnet.data.splits import group_photos, hold_out, leaks
 from pacsrnet.data.unused import unused_note
 from pacsrnet.errors import InputError, listed
+from pacsrnet.files import digest
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
 
 

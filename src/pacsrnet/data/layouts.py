@@ -5,8 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pacsrnet.data.decode import SUFFIXES
-from pacsrnet.data.lists import apply_lists, find_lists
+from pacsrnet.data.lists import SUFFIXES, apply_lists, find_lists
 from pacsrnet.data.pair import Pair, sample_name
 from pacsrnet.data.parts import SUBJECT_FOLDERS, Part, find_parts, inside, kind_of, subfolders
 from pacsrnet.data.split_names import SPLITS, split_of, splits_named, words

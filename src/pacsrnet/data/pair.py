@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsrnet.data.decode import read_mask, read_picture, read_shadow
-from pacsrnet.data.digests import digest, file_digest
 from pacsrnet.data.sample import Sample
 from pacsrnet.data.shadow_parts import derive_mask
 from pacsrnet.errors import InputError
+from pacsrnet.files import digest, file_digest
+from pacsrnet.pictures.plain import read_mask, read_picture, read_shadow
 
 _EXTENSIONS = re.compile(r"(\.(png|jpe?g))+$", re.IGNORECASE)
 

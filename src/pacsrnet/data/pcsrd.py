@@ -9,8 +9,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pacsrnet.data.decode import read_mask, read_picture
-from pacsrnet.data.digests import digest
 from pacsrnet.data.folder import Folder
 from pacsrnet.data.manifest import FORMAT, UNFINISHED, Manifest
 from pacsrnet.data.pair import Pair
@@ -18,7 +16,8 @@ from pacsrnet.data.parts import SUBJECT_FOLDERS
 from pacsrnet.data.split_names import SPLITS
 from pacsrnet.data.splits import fill_splits
 from pacsrnet.errors import InputError, listed
-from pacsrnet.files import require_new_folder, write_json, write_text
+from pacsrnet.files import digest, require_new_folder, write_json, write_text
+from pacsrnet.pictures.plain import read_mask, read_picture
 from pacsrnet.prompts.geometry import deepest_path, deepest_point
 
 SIZES = {"test": 900, "val": 1_000, "train": 10_000}

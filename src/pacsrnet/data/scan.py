@@ -17,11 +17,11 @@ from PIL import Image
 from tqdm import tqdm
 
 from pacsrnet.data.agreement import compare
-from pacsrnet.data.digests import digest as digest
-from pacsrnet.data.digests import file_digest as file_digest
 from pacsrnet.data.layouts import Layout
 from pacsrnet.data.pair import Pair, read_layer
 from pacsrnet.errors import InputError
+from pacsrnet.files import digest as digest
+from pacsrnet.files import file_digest as file_digest
 
 _CHUNK = 500
 

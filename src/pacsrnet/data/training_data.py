@@ -9,7 +9,6 @@ from torch.utils.data import default_collate
 
 from pacsrnet.data.batch import Batch
 from pacsrnet.data.config import DataConfig
-from pacsrnet.data.digests import digest, file_digest
 from pacsrnet.data.folder import Pairs, open_folder
 from pacsrnet.data.leaks import Seen, seen
 from pacsrnet.data.loaded import Loaded
@@ -20,6 +19,7 @@ from pacsrnet.data.scenes.source import NAME, SceneSource, SceneSplit, look
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC
 from pacsrnet.data.stream import TrainingStream, frequencies
 from pacsrnet.errors import InputError
+from pacsrnet.files import digest, file_digest
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 _MOST_GROUNDS = 1200

@@ -4,11 +4,12 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from pacsrnet.data import decode, lists
+from pacsrnet.data import lists
 from pacsrnet.files import entries
+from pacsrnet.pictures.plain import SUFFIXES
 
 NOT_USED = "Not used: "
-_PICTURES = (*decode.SUFFIXES, ".bmp", ".tif", ".tiff", ".webp", ".jfif", ".gif", ".heic", ".avif", ".ppm", ".pgm")
+_PICTURES = (*SUFFIXES, ".bmp", ".tif", ".tiff", ".webp", ".jfif", ".gif", ".heic", ".avif", ".ppm", ".pgm")
 _LISTS = (*lists.SUFFIXES, ".json", ".flist", ".xlsx", ".yaml")
 _ABOUT = re.compile(r"read.?me|licen[cs]e|manifest\.json$", re.IGNORECASE)
 

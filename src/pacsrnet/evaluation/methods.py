@@ -18,9 +18,9 @@ from pacsrnet.evaluation.questions import Answer, Question
 from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import Output, PACSRNet
 from pacsrnet.models.weights import Weights
+from pacsrnet.pictures.view import View
 from pacsrnet.prompts.encode import encode
 from pacsrnet.prompts.kinds import ShadowMask
-from pacsrnet.prompts.view import View
 
 if TYPE_CHECKING:
     from pacsrnet.inference.remover import Session, ShadowRemover

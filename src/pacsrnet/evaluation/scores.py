@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from pacsrnet.data.decode import write_png
 from pacsrnet.data.folder import Pairs
 from pacsrnet.data.leaks import leaked
 from pacsrnet.data.sample import HeldOut, Sample
@@ -19,8 +18,8 @@ from pacsrnet.evaluation.evaluator import Evaluator
 from pacsrnet.evaluation.questions import Answer, Method, imprecise_clicks, questions
 from pacsrnet.evaluation.result_files import ResultFiles, size_of
 from pacsrnet.files import csv_text, new_folder, write_json, write_text
-from pacsrnet.provenance import code_version
-from pacsrnet.sources import Code, hashed, source_files
+from pacsrnet.pictures.plain import write_png
+from pacsrnet.provenance import Code, code_version, hashed, source_files
 
 if TYPE_CHECKING:
     from pacsrnet.models.weights import Weights

@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from pacsrnet.errors import InputError, listed
-from pacsrnet.files import check_unused, entries, files_in, identity, real
+from pacsrnet.files import entries, files_in, identity, real, refuse_overwrite
 from pacsrnet.inference.checks import check_kinds, check_strength
 from pacsrnet.inference.decoding import READS
 from pacsrnet.inference.photo import WRITES, check_output, check_quality, result_suffix
@@ -56,7 +56,7 @@ def plan(source: Path, prompts: Sequence[Prompt], outputs: Mapping[str, Path], o
 
     existing = {} if overwrite else dict.fromkeys(path for path in everything if real(path).exists())
     if existing and not source.is_dir():
-        check_unused(next(iter(existing)), "--overwrite")
+        refuse_overwrite(next(iter(existing)), "Name another file, or replace it with --overwrite.")
     if existing:
         log.warning("Skipping what already exists (--overwrite replaces it):%s", _all(existing))
     jobs = [

@@ -11,7 +11,7 @@ import numpy as np
 from pacsrnet.inference.edits import place_of
 from pacsrnet.inference.regions import blurred, local_mean, ramp
 from pacsrnet.inference.relight import Relit
-from pacsrnet.prompts.masks import distance_to
+from pacsrnet.pictures.masks import distance_to
 
 _BORDER, _SIDE = 3, 9
 """The border reaches this many pixels either way from the shadow's edge, and its two sides this many."""

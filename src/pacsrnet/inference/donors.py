@@ -9,8 +9,8 @@ from pacsrnet.inference.edits import Place
 from pacsrnet.inference.lift import enlarged
 from pacsrnet.inference.regions import blurred, local_mean, ramp
 from pacsrnet.inference.relight import Relit
-from pacsrnet.prompts.masks import distance_to
-from pacsrnet.prompts.view import View, white
+from pacsrnet.pictures.masks import distance_to
+from pacsrnet.pictures.view import View, white
 
 CELL = 12
 """The side of a piece of borrowed ground, in the view's pixels."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pacsrnet.prompts.masks import distance_to
-from pacsrnet.prompts.view import white
+from pacsrnet.pictures.masks import distance_to
+from pacsrnet.pictures.view import white
 
 Place = tuple[slice, slice]
 

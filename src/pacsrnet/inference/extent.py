@@ -8,8 +8,8 @@ import numpy as np
 from pacsrnet.inference.framing import Box
 from pacsrnet.inference.network import Maps
 from pacsrnet.inference.regions import blurred, pieces_with, ramp
+from pacsrnet.pictures.masks import distance_to
 from pacsrnet.prompts.geometry import largest_part
-from pacsrnet.prompts.masks import distance_to
 
 _SHADE = 0.35
 """From this probability in either look, a pixel may be shade."""

@@ -16,7 +16,7 @@ from pacsrnet.inference.lines import with_lines
 from pacsrnet.inference.regions import blurred, local_mean, ramp
 from pacsrnet.inference.relight import Relit
 from pacsrnet.inference.settings import Settings
-from pacsrnet.prompts.view import View, white
+from pacsrnet.pictures.view import View, white
 
 _STRIP_PIXELS = 2**22
 """A larger patch is finished in strips, to bound the memory."""

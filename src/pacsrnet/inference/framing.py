@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from pacsrnet.prompts.view import View, resize, white
+from pacsrnet.pictures.view import View, resize, white
 
 
 class Glance(View):

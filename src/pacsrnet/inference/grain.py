@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from pacsrnet.inference.regions import local_mean, ramp
-from pacsrnet.prompts.view import resize
+from pacsrnet.pictures.view import resize
 
 _OPPONENT = np.array([[0.3, 0.59, 0.11], [0.5, -0.42, -0.08], [-0.17, -0.33, 0.5]], np.float32)
 """Light and two colour differences, whose noise is matched apart."""

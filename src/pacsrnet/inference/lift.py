@@ -8,7 +8,7 @@ import numpy as np
 
 from pacsrnet.inference.edits import Place
 from pacsrnet.inference.relight import FLOOR, Relit
-from pacsrnet.prompts.view import View
+from pacsrnet.pictures.view import View
 
 _AROUND = np.ones((3, 3), np.uint8)
 

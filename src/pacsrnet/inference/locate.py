@@ -12,10 +12,10 @@ from pacsrnet.inference.network import Flipped, Maps, Mirrored, Network
 from pacsrnet.inference.regions import pieces_with, shadow_area
 from pacsrnet.inference.settings import Settings
 from pacsrnet.models.weights import Usage
+from pacsrnet.pictures.view import View
 from pacsrnet.prompts.base import Prompt
 from pacsrnet.prompts.encode import encode
 from pacsrnet.prompts.kinds import AllShadows, ShadowDot, SubjectMask
-from pacsrnet.prompts.view import View
 
 _AROUND_BOTH = 0.35
 """The margin of the closer looks around a subject and its shadow, in subject sizes."""

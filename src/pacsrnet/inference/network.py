@@ -10,9 +10,9 @@ from torch import Tensor
 from pacsrnet.inference.regions import blurred, local_mean, ramp
 from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import PACSRNet
+from pacsrnet.pictures.view import resize
 from pacsrnet.prompts.encode import OFFSET_X, encode
 from pacsrnet.prompts.kinds import ShadowMask
-from pacsrnet.prompts.view import resize
 
 _COARSE_SHARE = 0.8
 _DIM, _USUAL = 0.5, 0.8

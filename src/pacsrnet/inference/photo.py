@@ -9,11 +9,11 @@ import numpy as np
 import pyvips
 
 from pacsrnet.errors import InputError, check_range
-from pacsrnet.files import check_unused, identity, real, write_bytes
+from pacsrnet.files import identity, real, refuse_overwrite, write_bytes
 from pacsrnet.inference.decoding import JPEGS, PhotoSource, as_srgb, decode, file_behind
 from pacsrnet.inference.metadata import Metadata
+from pacsrnet.pictures.masks import darker_side, reading
 from pacsrnet.prompts.base import MaskPrompt
-from pacsrnet.prompts.masks import darker_side, reading
 
 
 class Format(NamedTuple):
@@ -137,7 +137,7 @@ class Photo:
         if identity(path) in {identity(file) for file in (self.path, *inputs) if file}:
             raise InputError(f"{path} is an input, and inputs are never overwritten. Name another file.")
         if not overwrite:
-            check_unused(path, "overwrite=True")
+            refuse_overwrite(path, "Name another file, or replace it with overwrite=True.")
         write_bytes(path, self.encode(pixels, path.suffix, quality))
 
 

@@ -16,9 +16,9 @@ from pacsrnet.inference.relight import close_view, relight
 from pacsrnet.inference.settings import Settings
 from pacsrnet.inference.subjects import OnBackground, is_background
 from pacsrnet.models.weights import Usage
+from pacsrnet.pictures.view import View
 from pacsrnet.prompts.base import Prompt
 from pacsrnet.prompts.kinds import AllShadows, ShadowMask, SubjectMask
-from pacsrnet.prompts.view import View
 
 _GUESS = 160 / 60
 """The whole photo is searched for a subject at this multiple of the trained subject size, as in training."""

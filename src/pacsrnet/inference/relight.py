@@ -11,10 +11,10 @@ from pacsrnet.inference.framing import Box, frame
 from pacsrnet.inference.network import Network
 from pacsrnet.inference.regions import blurred, ramp, shadow_area
 from pacsrnet.inference.settings import Settings
+from pacsrnet.pictures.masks import distance_to
+from pacsrnet.pictures.view import View
 from pacsrnet.prompts.base import Prompt
 from pacsrnet.prompts.encode import encode
-from pacsrnet.prompts.masks import distance_to
-from pacsrnet.prompts.view import View
 
 FLOOR = 0.02
 """Added before taking ratios, so that black has a finite gain."""

@@ -10,8 +10,7 @@ from pathlib import Path
 from pacsrnet.config.load import config_yaml
 from pacsrnet.files import read_text, write_text
 from pacsrnet.launch.runs import Run
-from pacsrnet.provenance import FROZEN_COMMIT, PACKAGE, code_version
-from pacsrnet.sources import is_installed, source_files
+from pacsrnet.provenance import FROZEN_COMMIT, PACKAGE, code_version, is_installed, source_files
 
 
 def users_code(modules: Collection[str]) -> set[Path]:

@@ -11,10 +11,10 @@ from pacsrnet.config.schema import Config
 from pacsrnet.data.config import PATHS
 from pacsrnet.errors import InputError, listed
 from pacsrnet.parts import find_class
-from pacsrnet.sources import Code
+from pacsrnet.provenance import Code
 from pacsrnet.training.code import run_code
 from pacsrnet.training.datamodule import ShadowData
-from pacsrnet.training.probe import made_up_batch, seeded_objective
+from pacsrnet.training.gpu.trial import made_up_batch, seeded_objective
 from pacsrnet.training.run import OtherCode, locate, trains_again
 from pacsrnet.training.run_folder import RunFolder, identity, settings_hash
 from pacsrnet.training.start import starting_weights

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pacsrnet.config.schema import Config
-from pacsrnet.data.digests import digest
 from pacsrnet.errors import InputError, listed
+from pacsrnet.files import digest
 from pacsrnet.launch.grid import Grid, Variant
 from pacsrnet.launch.plan import PLAN_FILE, Kind, Plan, PlannedRun
 from pacsrnet.launch.runs import Run, check_code, check_parts
-from pacsrnet.sources import Code
+from pacsrnet.provenance import Code
 from pacsrnet.training.code import run_code
 from pacsrnet.training.datamodule import ShadowData
 from pacsrnet.training.run import OtherCode

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from pacsrnet.errors import InputError, unknown
+from pacsrnet.pictures.masks import Marks
+from pacsrnet.pictures.view import View
 from pacsrnet.prompts.geometry import deepest_point, depth_inside
-from pacsrnet.prompts.masks import Marks
-from pacsrnet.prompts.view import View
 
 MaskSource = np.ndarray | str | os.PathLike[str] | bytes | BinaryIO | Image.Image
 MaskReader = Callable[["MaskPrompt"], np.ndarray]

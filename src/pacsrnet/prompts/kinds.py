@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 
 from pacsrnet.errors import InputError, unknown
+from pacsrnet.pictures.view import View
 from pacsrnet.prompts.base import WHITE, Colour, MaskPrompt, MaskReader, PointPrompt, Prompt, checked_points
 from pacsrnet.prompts.encode import EVERYTHING, SHADOW, SHADOW_DOT, STROKE, SUBJECT
 from pacsrnet.prompts.geometry import along, deepest_path, misplaced
-from pacsrnet.prompts.view import View
 
 
 class Dot(PointPrompt):

@@ -8,9 +8,8 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from pacsrnet.data.digests import bytes_digest, file_digest
 from pacsrnet.errors import InputError, check_format, listed
-from pacsrnet.files import read_json, write_bytes, write_json
+from pacsrnet.files import bytes_digest, file_digest, read_json, write_bytes, write_json
 
 FORMAT = 1
 RECORD = ".pacsrnet-report.json"

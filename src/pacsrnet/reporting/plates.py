@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from pacsrnet.prompts.view import resize
+from pacsrnet.pictures.view import resize
 from pacsrnet.reporting.plots import Picture, plain, rasterised
 
 LARGEST = 1024

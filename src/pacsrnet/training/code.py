@@ -5,7 +5,7 @@ from pathlib import Path
 from pacsrnet.config.schema import Config
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC
 from pacsrnet.parts import find_class, is_within, module_of
-from pacsrnet.sources import Code, hashed, source_files
+from pacsrnet.provenance import Code, hashed, source_files
 
 _SHOWING = ("reporting", "inference", "training.tracking", "training.loggers")
 """These only show a run's results."""

@@ -24,10 +24,10 @@ from pacsrnet.models.pacsrnet import Output, PACSRNet
 from pacsrnet.models.weights import Usage, Weights
 from pacsrnet.parts import require_trust
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
-from pacsrnet.training.acceleration import TrainingPass
 from pacsrnet.training.average import MovingAverage, averaged
 from pacsrnet.training.checkpoints import migrate
 from pacsrnet.training.datamodule import ShadowData
+from pacsrnet.training.gpu.acceleration import TrainingPass
 from pacsrnet.training.objective import Objective, Terms, extra_losses
 from pacsrnet.training.optimizers import make_optimizer, rate_share
 from pacsrnet.training.start import starting_weights

@@ -18,20 +18,19 @@ from pacsrnet.errors import InputError, RunError, listed
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
 from pacsrnet.models.weights import load_weights
-from pacsrnet.provenance import code_version
+from pacsrnet.provenance import Code, code_version
 from pacsrnet.reporting.report import write_run_report
 from pacsrnet.reporting.tables import plain_rows, summary_text
-from pacsrnet.sources import Code
 from pacsrnet.training import callbacks
-from pacsrnet.training.acceleration import keep_compile_cache
 from pacsrnet.training.cluster import global_rank
 from pacsrnet.training.code import run_code
 from pacsrnet.training.datamodule import ShadowData
+from pacsrnet.training.gpu.acceleration import keep_compile_cache
+from pacsrnet.training.gpu.trial import made_up_batch, seeded_objective
 from pacsrnet.training.hardware import Hardware
 from pacsrnet.training.lock import locked
 from pacsrnet.training.loggers import HistoryLogger, file_loggers
 from pacsrnet.training.module import ShadowRemoval
-from pacsrnet.training.probe import made_up_batch, seeded_objective
 from pacsrnet.training.run_folder import RunFolder, identity, run_id
 from pacsrnet.training.stopping import Stopped, StopRequest
 from pacsrnet.training.tracking import FailSafeWandbLogger, tracking

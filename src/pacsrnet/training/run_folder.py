@@ -15,12 +15,10 @@ from safetensors import SafetensorError, safe_open
 
 from pacsrnet.config.load import config_yaml
 from pacsrnet.config.schema import RUN_FORMAT, Config
-from pacsrnet.data.digests import digest, file_digest
 from pacsrnet.errors import InputError, check_format, listed
-from pacsrnet.files import entries, read_json, write_json, write_text
+from pacsrnet.files import digest, entries, file_digest, read_json, write_json, write_text
 from pacsrnet.models.weights import weights_file
-from pacsrnet.provenance import code_version, package_versions
-from pacsrnet.sources import Code, differing
+from pacsrnet.provenance import Code, code_version, differing, package_versions
 from pacsrnet.training.lock import is_locked
 
 log = logging.getLogger(__name__)

@@ -19,9 +19,9 @@ from pacsrnet.parts import build
 from pacsrnet.training.callbacks import StepBar
 from pacsrnet.training.checkpoints import RunCheckpointIO
 from pacsrnet.training.cluster import under_srun, under_torchrun
+from pacsrnet.training.gpu.trial import samples_that_fit
 from pacsrnet.training.hardware import Hardware, rank_batch
 from pacsrnet.training.module import ShadowRemoval
-from pacsrnet.training.probe import samples_that_fit
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pacsrnet.data.digests import digest, file_digest
 from pacsrnet.data.order import shuffled_index
 from pacsrnet.data.sample import HeldOut, Sample
 from pacsrnet.data.scenes.assets import Assets
 from pacsrnet.data.scenes.render import Scene, render
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC, WORLDS
+from pacsrnet.files import digest, file_digest
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 VERSION = 1

@@ -8,8 +8,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pacsrnet.data.decode import read_picture
 from pacsrnet.data.scenes.subjects import paint
+from pacsrnet.pictures.plain import read_picture
 
 SIDE = 256
 

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from pacsrnet.errors import InputError, listed, unknown
+from pacsrnet.files import refuse_overwrite
 from pacsrnet.models.baselines.released import RELEASES
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
-from pacsrnet.models.weights import Usage, Weights, load_weights, require_finite
+from pacsrnet.models.weights import Usage, Weights, read_weights, require_finite
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -69,13 +70,7 @@ def convert(method: str, path: Path) -> Weights:
 def write_converted(method: str, checkpoint: Path, output: Path) -> None:
     """An earlier conversion of the same checkpoint may be replaced, but no other file."""
     weights = convert(method, checkpoint)
-    if output.exists() and not _holds(output, weights.origin["sha256"]):
-        raise InputError(f"{output} exists, and is not a conversion of this checkpoint. Name another file with -o.")
+    refuse_overwrite(
+        output, "Name another file with -o.", lambda path: read_weights(path)[0]["origin"] == weights.origin
+    )
     weights.save(output)
-
-
-def _holds(path: Path, digest: str) -> bool:
-    try:
-        return path.is_file() and load_weights(path).origin.get("sha256") == digest
-    except InputError:
-        return False

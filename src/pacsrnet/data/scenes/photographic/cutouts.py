@@ -7,9 +7,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pacsrnet.data.decode import read_rgba
 from pacsrnet.data.scenes.camera import Camera
 from pacsrnet.errors import InputError
+from pacsrnet.pictures.plain import read_rgba
 
 _LONGEST_SIDE = 256
 

@@ -1,0 +1,1 @@
+"""Decoding pictures, their metadata and colours, reading a mask, and views of a picture."""
