@@ -5,11 +5,11 @@ nothing of speed, memory, streams, Triton, autocast's choices or a real capture.
 """
 
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from kornia.core.check import disable_checks
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 NAME = "pretend"
 aten = torch.ops.aten
@@ -66,19 +66,32 @@ class Remote(torch.Tensor):
         return f"Remote({self.held!r})"
 
 
+def _mapped(kind, change, value):
+    """As torch's `tree_map_only`, which would take longer than the operations."""
+    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+        return type(value)([_mapped(kind, change, each) for each in value])
+    return change(value) if isinstance(value, kind) else value
+
+
+@cache
+def _is_composite(operation):
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), _COMPOSITE)
+
+
 class Device(TorchDispatchMode):
     """Runs the operations, while it is entered."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), operation.overloadpacket.__name__
-        leaves = tree_leaves((args, kwargs))
+        leaves = []
+        _mapped(torch.Tensor | torch.device, leaves.append, [*args, *kwargs.values()])
         tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
         target = next((each for each in leaves if isinstance(each, torch.device)), None)
         reads = any(isinstance(each, Remote) for each in tensors)
         writes = reads if target is None else target.type == NAME
         if not reads and not writes:
             return operation(*args, **kwargs)
-        if torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), _COMPOSITE):
+        if _is_composite(operation):
             with self:  # These come whole where autograd is off.
                 return operation._op_dk(_COMPOSITE, *args, **kwargs)
 
@@ -99,12 +112,10 @@ class Device(TorchDispatchMode):
 
         if target is not None:
             kwargs["device"] = torch.device("cpu")
-        held_args, held_kwargs = tree_map_only(Remote, lambda each: each.held, (args, kwargs))
-        result = operation(*held_args, **held_kwargs)
+        held_args, held_kwargs = _mapped(Remote, lambda each: each.held, (args, [*kwargs.items()]))
+        result = operation(*held_args, **dict(held_kwargs))
         given = {id(getattr(each, "held", each)): each for each in tensors} if operation._schema.is_mutable else {}
         if not writes:
             return result
         with torch.inference_mode(args[0].is_inference() if operation.is_view else torch.is_inference_mode_enabled()):
-            return tree_map_only(
-                torch.Tensor, lambda each: given[id(each)] if id(each) in given else Remote(each), result
-            )
+            return _mapped(torch.Tensor, lambda each: given[id(each)] if id(each) in given else Remote(each), result)

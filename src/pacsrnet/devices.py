@@ -16,8 +16,7 @@ def gpu_problem(index: int = 0) -> str | None:
     if index >= torch.cuda.device_count():
         return None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Torch's own account of what is diagnosed here.
+        with warnings.catch_warnings(action="ignore"):  # Torch's own account of what is diagnosed here.
             major, minor = torch.cuda.get_device_capability(index)
         built = [int(number) for name in torch.cuda.get_arch_list() for number in re.findall(r"(?:sm|te)_(\d+)", name)]
         if not built or 10 * major + minor >= min(built):

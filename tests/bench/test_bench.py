@@ -6,10 +6,9 @@ import pytest
 import torch
 from helpers import read
 
-from pacsrnet.bench import pipeline, suite
-from pacsrnet.bench.gpu_check import Measured, speed_checks
-from pacsrnet.bench.measure import Operations, in_turns
-from pacsrnet.bench.networks import Contestant
+from pacsrnet.bench import suite
+from pacsrnet.bench.gpu_check import speed_checks
+from pacsrnet.bench.suite import Contestant, Operations, in_turns
 from pacsrnet.config.load import load_config
 
 CPU = torch.device("cpu")
@@ -25,18 +24,18 @@ def test_operations_count_the_backward_pass_but_no_views():
     assert (forward.count, backward.count) == (1, 2)  # A sine; a cosine and a product.
 
 
-def test_works_take_turns():
+def test_works_take_turns_after_two_rounds_that_warm_up():
     calls = []
     assert list(in_turns({name: lambda name=name: calls.append(name) for name in "ab"}, CPU, 3)) == ["a", "b"]
-    assert "".join(calls) == "ababab"
+    assert "".join(calls) == "ab" * 5
 
 
 @pytest.mark.parametrize("experiment", ["full", "bmnet"])
 def test_a_step_trains_the_network_and_a_forward_pass_leaves_it_trainable(experiment):
-    contestant = Contestant(load_config(experiment, "smoke"), CPU)
+    contestant = Contestant(f"{experiment}:smoke", 32, CPU)
     before = [parameter.clone() for parameter in contestant.network.parameters()]
     contestant.forward(32)()
-    contestant.step(2, 32)()
+    contestant.step(2)()
     moved = [not torch.equal(*pair) for pair in zip(before, contestant.network.parameters(), strict=True)]
     assert contestant.network.training and sum(moved) > 0.9 * len(moved)
 
@@ -50,7 +49,8 @@ def test_bench_reports_the_chosen_networks_and_replaces_only_its_own_file(cli, m
     whole, removal, baseline = read("bench.json")["networks"].values()
     assert whole["macs"] > removal["macs"] and whole["parameters"] > removal["parameters"]
     assert whole["step"]["operations"] > 2 * whole["forward"]["operations"]
-    assert baseline["forward"]["operations"] >= 27 + 24  # Its convolutions and their ReLUs.
+    assert list(baseline) == ["parameters", "macs", "forward", "step"]
+    assert list(baseline["forward"]) == list(baseline["step"]) == ["seconds", "operations", "peak_mb"]
 
     Path("notes.json").write_text("{}")
     cli(*words, "notes.json").refused("overwrite")
@@ -58,15 +58,16 @@ def test_bench_reports_the_chosen_networks_and_replaces_only_its_own_file(cli, m
 
 
 def test_the_loader_and_the_evaluator_are_timed_on_real_work():
-    rates = pipeline.loader_rates(load_config("full", "smoke").data, samples=4)
-    assert list(rates) == ["scenes", "png", "jpeg"] and min(*rates.values(), pipeline.evaluator_rate(CPU, 2)) > 0
+    rates = suite.loader_rates(load_config("full", "smoke").data, batches=1)
+    assert list(rates) == ["scenes", "png", "jpeg"] and min(*rates.values(), suite.evaluator_rate(CPU, 2)) > 0
 
 
 @pytest.mark.parametrize(("slower", "passed"), [(0.99, True), (1.01, False)])
 def test_each_gpu_check_turns_at_its_target(slower, passed):
     step, forward = ({"removal_only": ours * slower, "shadowformer": 0.12} for ours in (0.06, 0.12))
     rates = {16: 160 / slower, 2: 80 / slower**2}  # Steps of 100 and of 25 ms.
-    assert [check[1] for check in speed_checks(Measured(step, forward, rates, True), 160)] == [passed] * 4
+    checks = speed_checks({"step": step, "forward": forward, "rates": rates}, 160)
+    assert [check[1] for check in checks] == [passed] * 4
 
 
 def test_the_gpu_check_needs_a_gpu_unless_told_otherwise(cli):

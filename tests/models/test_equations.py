@@ -13,11 +13,17 @@ from helpers import ROOT
 from pytorch_wavelets import DWTForward, DWTInverse
 
 from pacsrnet.models.dsla import DenseSparseAttention, DenseSparseLocalAttention, GatedFeedForward
-from pacsrnet.models.folding import FeedForwardInStrips, FoldedInteraction, OneSoftmax, folded, with_fast_forms
+from pacsrnet.models.folding import (
+    DERIVED_FROM,
+    FeedForwardInStrips,
+    FoldedInteraction,
+    OneSoftmax,
+    folded,
+    with_fast_forms,
+)
 from pacsrnet.models.layers import Convolution
 from pacsrnet.models.sfi import SpatialFrequencyInteraction
-from pacsrnet.models.shuffle import fixed_shuffles, permutations, shuffles
-from pacsrnet.models.unedited import DERIVED_FROM
+from pacsrnet.models.shuffle import permutations, shuffles
 from pacsrnet.provenance import syntax_hash
 
 
@@ -61,7 +67,7 @@ def test_the_control_has_sfis_parameters_and_no_wavelet():
 @pytest.mark.parametrize("module", DERIVED_FROM)
 def test_the_faster_forms_were_derived_from_todays_source(module):
     found = syntax_hash(Path(importlib.import_module(module).__file__).read_bytes())
-    assert DERIVED_FROM[module] == found, "If the forms in folding.py still follow from it, record it in unedited.py."
+    assert DERIVED_FROM[module] == found, "If the forms in folding.py still follow from it, record it there."
 
 
 def test_a_format_specification_has_one_hash_in_every_python():
@@ -236,11 +242,9 @@ def test_shuffles_are_uniform_permutations_that_depend_on_seed_and_block_alone()
     assert orders[7].equal(hashed_order(7, 0, 16)) and others[7].equal(hashed_order(7, 1, 16))
 
 
-def test_inference_reuses_its_shuffles_also_where_gradients_follow():
-    features, stages = torch.randn(1, 2, 9, 9, requires_grad=True), [((9, 9), 1)]
-    with torch.inference_mode():
-        kept = fixed_shuffles(features, stages, 4)
-    assert fixed_shuffles(features, stages, 4) is kept
-    [[shuffle]] = kept
-    shuffle.undo(shuffle.apply(features), features.shape[2:]).sum().backward()
-    assert features.grad.eq(1).all()
+def test_a_shuffle_that_repeats_pixels_to_fill_its_windows_is_undone_with_its_gradient():
+    features = torch.randn(1, 2, 11, 11, requires_grad=True)
+    [[shuffle]] = shuffles(torch.tensor([3]), [((11, 11), 1)], 4)
+    restored = shuffle.undo(shuffle.apply(features), features.shape[2:])
+    restored.sum().backward()
+    assert restored.equal(features) and features.grad.eq(1).all()

@@ -14,9 +14,8 @@ from pacsrnet import InputError
 from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import LossConfig, TrainConfig
 from pacsrnet.evaluation.cost import cost
+from pacsrnet.models.border import light_ratio, mend, spread
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.light_ratio import light_ratio
-from pacsrnet.models.mending import mend, spread
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Usage, Weights, load_weights
 from pacsrnet.training import ShadowData
@@ -120,14 +119,6 @@ def test_a_sample_does_not_depend_on_its_batch(batch):
     assert not torch.allclose(alone, forward(network, batch._replace(seed=batch.seed + 1)).image[2:3])
 
 
-def test_recomputing_activations_keeps_the_gradients(batch):
-    plain, thrifty = randomised(), randomised()
-    thrifty.recompute_activations()
-    for network in (plain, thrifty):
-        forward(network, batch).image.square().sum().backward()
-    torch.testing.assert_close(*([p.grad for p in network.parameters()] for network in (plain, thrifty)))
-
-
 def test_the_whole_network_compiles_without_a_graph_break(batch):
     network = randomised()
     compiled = torch.compile(network, fullgraph=True, backend="eager")
@@ -201,9 +192,9 @@ def test_each_term_enters_the_total_with_its_weight(batch):
     found = terms(
         network, batch, removal="rmse", removal_weight=2, dice_weight=0.5, collateral_weight=7, auxiliary_weight=3
     )
-    output = forward(network, batch)
+    output, logits = forward(network, batch), network.locate(batch.image, batch.prompt).logits
     maps = [
-        mask_losses(output.logits[:, [i]], truth.float(), 0.5)[:, 0]
+        mask_losses(logits[:, [i]], truth.float(), 0.5)[:, 0]
         for i, truth in enumerate((batch.shadow, batch.all_shadows, batch.subjects))
     ]
     expected = {

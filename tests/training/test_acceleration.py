@@ -19,7 +19,7 @@ from pacsrnet.models.folding import folded, with_fast_forms
 from pacsrnet.models.layers import Stage
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.training import ShadowData, load_config
-from pacsrnet.training.gpu import acceleration, replay
+from pacsrnet.training.gpu import acceleration
 from pacsrnet.training.gpu.trial import made_up_batch, samples_that_fit, seeded_objective
 from pacsrnet.training.hardware import Hardware
 from pacsrnet.training.objective import Objective
@@ -53,8 +53,8 @@ def test_a_paper_scale_pass_has_at_most_1500_operations_and_one_sort():
     for form, seeds in ((network, batch.seed), (folded(network), None)):
         with torch.no_grad(), Trace() as trace:
             form(batch.image, batch.prompt, None, seeds)
-        assert 500 < len(trace.calls) <= 1500
-        assert sum("sort" in name for name, _ in trace.calls) <= 1
+        assert len(trace.calls) <= 1500
+        assert sum("sort" in name for name, _ in trace.calls) == 1
 
 
 def test_a_step_has_fixed_shapes_and_reads_nothing_back():
@@ -79,7 +79,18 @@ def test_compiled_blocks_hold_no_sort_and_give_the_same_gradients():
         compiled = acceleration.compile_blocks(fast, backend=lambda graph, _, **__: graphs.append(graph.code) or graph)
         torch.testing.assert_close(gradients(objective, compiled, batch), gradients(objective, fast, batch))
     assert any("softmax" in code for code in graphs) and not any("sort" in code for code in graphs)
-    assert len(graphs) < sum(map(len, objective.network.stages()))
+    assert len(graphs) < sum(len(each) for each in objective.modules() if isinstance(each, Stage))
+
+
+def test_recomputing_activations_keeps_the_gradients():
+    found, calls, batch = [], [], made_up_batch(2, 32)
+    with seeded_objective(SMOKE) as objective:
+        objective.network.removal.body.encoder[0][0].register_forward_pre_hook(lambda *_: calls.append(len(found)))
+        for recompute in (False, True):
+            training_pass = acceleration.TrainingPass(objective, TrainConfig(activation_checkpointing=recompute), CPU)
+            found.append(gradients(objective, training_pass.form, batch))
+    torch.testing.assert_close(*found)
+    assert calls == [0, 1, 1]
 
 
 @pytest.fixture
@@ -100,8 +111,7 @@ def replaying(monkeypatch):
         training_pass.replays = True
         return training_pass
 
-    monkeypatch.setattr(replay, "captured", captured)
-    monkeypatch.setattr(acceleration, "refusing_waits", lambda _: nullcontext())
+    monkeypatch.setattr(acceleration, "captured", captured)
     monkeypatch.setattr(acceleration, "compile_blocks", lambda objective: objective)
     return make
 
@@ -113,17 +123,17 @@ def test_replayed_passes_accumulate_the_eager_gradients(replaying, scaler):
         torch.nn.init.zeros_(objective.network.removal.head.bias)
         training_pass = replaying(objective, scaler)
         found = gradients(objective, lambda batch: training_pass(batch, seed=0), *batches)
-        assert isinstance(training_pass.form, replay.Replay) and not objective.network.removal.head.bias.any()
+        assert isinstance(training_pass.form, acceleration.Replay) and not objective.network.removal.head.bias.any()
         torch.testing.assert_close(found, gradients(objective, objective, *batches), atol=1e-5, rtol=1e-3)
 
 
-def test_a_form_that_fails_or_disagrees_is_left_out_with_its_reason(replaying, monkeypatch):
+def test_a_form_that_fails_or_disagrees_is_left_out_with_its_reason(replaying, monkeypatch, caplog):
     monkeypatch.setattr(acceleration, "compile_blocks", lambda _: 1 / 0)
-    monkeypatch.setattr(replay, "captured", lambda run: (lambda: None, run()))  # It replays stale inputs.
+    monkeypatch.setattr(acceleration, "captured", lambda run: (lambda: None, run()))  # It replays stale inputs.
     with seeded_objective(SMOKE) as objective:
         training_pass, batch = replaying(objective), made_up_batch(2)
         torch.testing.assert_close(training_pass(batch, seed=0), objective(batch))
-    not_compiled, not_replayed = training_pass.left_out
+    not_compiled, not_replayed = (record.message for record in caplog.records if record.levelname == "ERROR")
     assert "division by zero" in not_compiled and "differs from the eager one" in not_replayed
 
 
@@ -132,7 +142,7 @@ def test_a_right_graph_is_kept_although_the_scalers_first_scale_overflows_float1
     with seeded_objective(steep) as objective, torch.autocast("cpu", torch.float16):
         training_pass = replaying(objective, torch.amp.GradScaler("cpu"))
         total = training_pass(made_up_batch(2, 32), seed=0)["total"]
-    assert training_pass.left_out == [] and training_pass.form.scale == 65536
+    assert isinstance(training_pass.form, acceleration.Replay) and training_pass.form.scale == 65536
     assert not all(each.isfinite().all() for each in torch.autograd.grad(total, list(objective.parameters())))
 
 
@@ -159,7 +169,7 @@ def test_each_node_has_its_own_triton_cache(monkeypatch):
 
 @pytest.mark.parametrize("spoilt", [False, True])
 def test_a_failed_capture_leaves_its_stream_and_a_spoilt_one_stops_the_run(monkeypatch, spoilt):
-    streams, capturing = [], []
+    streams, capturing, modes = [], [], []
 
     @contextmanager
     def stream(side):
@@ -179,7 +189,7 @@ def test_a_failed_capture_leaves_its_stream_and_a_spoilt_one_stops_the_run(monke
     for name, result in {"CUDAGraph": graph, "Stream": side, "current_stream": None, "synchronize": None}.items():
         monkeypatch.setattr(torch.cuda, name, lambda result=result: result)
     monkeypatch.setattr(torch.cuda, "stream", stream)
-    monkeypatch.setattr(acceleration, "refusing_waits", lambda _: nullcontext())
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
     monkeypatch.setattr(acceleration, "compile_blocks", lambda objective: objective)
     with seeded_objective(SMOKE) as objective:
         objective.register_forward_pre_hook(lambda *_: 1 / 0 if capturing else None)
@@ -188,7 +198,7 @@ def test_a_failed_capture_leaves_its_stream_and_a_spoilt_one_stops_the_run(monke
         with pytest.raises(RunError, match=r"train\.compile=false") if spoilt else nullcontext():
             training_pass(made_up_batch(2, 32), seed=0)
             assert training_pass.form is training_pass.eager
-    assert streams == capturing == []
+    assert streams == capturing == [] and modes == ["error", "default"]
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def test_the_device_catches_what_cuda_would(there):
 
 def step(device, experiment, *settings):
     """The loss and the result before the step, and how many tensors it moved."""
-    config, batch = load_config(experiment, "smoke", overrides=settings), moved(made_up_batch(2, 32), device)
+    config, batch = load_config(experiment, "smoke", overrides=settings), made_up_batch(2, 32, device)
     with seeded_objective(config) as objective:
         network = objective.to(device).network
     with torch.no_grad():
@@ -103,7 +103,7 @@ def under_autocast():
             calls.add((function.__name__, torch.is_autocast_enabled(NAME)))
             return function(*args, **(kwargs or {}))
 
-    network, batch = PACSRNet(load_config("full", "smoke").model).to(NAME), moved(made_up_batch(1, 32), NAME)
+    network, batch = PACSRNet(load_config("full", "smoke").model).to(NAME), made_up_batch(1, 32, NAME)
     with torch.autocast(NAME, torch.bfloat16), Watch():
         network(batch.image, batch.prompt)
     return calls

@@ -15,7 +15,6 @@ OUR_PARTS = {
 LARGEST_WINDOW = 32
 """Attention's memory grows with its square: sixteen times the paper's."""
 _MOST_PARAMETERS = 10**9
-_LARGEST_MULTIPLE = 1024
 _RANGES = {"widths": (1, 4096), "depths": (0, 64), "heads": (1, 128)}
 
 
@@ -89,11 +88,7 @@ class ModelConfig:
                 check_size(f"Each of model.{name}", value, *_RANGES[name.rpartition("_")[2]])
         for name, most in (("stride", 16), ("window", LARGEST_WINDOW), ("expansion", 16)):
             check_size(f"model.{name}", getattr(self, name), 1, most)
-        if self.size_multiple > _LARGEST_MULTIPLE:
-            raise InputError(
-                f"With {len(self.heads)} scales and model.stride={self.stride}, every picture would be padded to more "
-                f"than {_LARGEST_MULTIPLE} pixels a side. Use fewer scales, or a smaller stride."
-            )
+        check_size("The multiple that model.stride and the number of scales pad to", self.size_multiple, 1, 1024)
         if any(width % heads for width, heads in zip(self.removal_widths, self.heads, strict=True)):
             raise InputError("Each of model.removal_widths must be a multiple of its entry in model.heads.")
         if (count := self.least_parameters()) > _MOST_PARAMETERS:

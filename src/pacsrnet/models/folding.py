@@ -5,23 +5,35 @@ either always takes effect: the edited module just runs as it is written.
 """
 
 import copy
+import inspect
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import CodeType
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pacsrnet.models import wavelet
 from pacsrnet.models.dsla import DenseSparseAttention, GatedFeedForward
+from pacsrnet.models.layers import cropped, padded
 from pacsrnet.models.sfi import SpatialFrequencyInteraction
-from pacsrnet.models.unedited import is_hooked, is_unedited
+from pacsrnet.provenance import syntax_hash
 
 Network = TypeVar("Network", bound=nn.Module)
 Kernel = tuple[Tensor, Tensor]
 """A convolution's weight and bias."""
 _WINDOWS, _ROWS = 320, 64
 """How much of a map a CPU works on at a time."""
+DERIVED_FROM = {
+    "pacsrnet.models.dsla": "9d0b83f6a7e5",
+    "pacsrnet.models.layers": "673604c76fef",
+    "pacsrnet.models.sfi": "12f1fb78cd4b",
+}
+"""Each file's `syntax_hash`. Record a new one only after checking that the forms still follow from that file."""
+_KERNELS = {"c1": 3, "c3": 1, "frequency.c2": 1, "aggregate": 1, "expand": 1, "local": 3, "gate": 1, "project": 1}
+_OTHER_LAYERS = {"frequency": "FrequencyBranch", "frequency.dwt": "Wavelet"}
 
 
 def _cache_bound(tensor: Tensor) -> bool:
@@ -33,14 +45,10 @@ class OneSoftmax(DenseSparseAttention):
     """Eqs. 5-7 with one softmax: s is d, zeroed where the score is not positive, and renormalised."""
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:
-        groups = q.shape[:-2].numel() // _WINDOWS if _cache_bound(q) else 1
-        if groups < 2 or q.ndim < 3:
-            return self._attend(q, k, v, omega)
-        parts = zip(q.chunk(groups), k.chunk(groups), v.chunk(groups), strict=True)
-        return torch.cat([self._attend(*some, omega) for some in parts])
-
-    @staticmethod
-    def _attend(q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:
+        groups = min(len(q), q.shape[:-2].numel() // _WINDOWS) if _cache_bound(q) else 1
+        if groups > 1:
+            parts = zip(q.chunk(groups), k.chunk(groups), v.chunk(groups), strict=True)
+            return torch.cat([self.forward(*some, omega) for some in parts])
         scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-2, -1)
         d = scores.softmax(dim=-1)
         kept = torch.ops.aten.threshold_backward(d, scores.detach(), 0)  # d where the score is positive, else 0
@@ -55,7 +63,7 @@ class FeedForwardInStrips(GatedFeedForward):
     """For inference on a CPU: strips of rows, each with the row above and below it, whose wide maps stay in cache."""
 
     def forward(self, features: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not _cache_bound(features) or is_hooked(self):
+        if torch.is_grad_enabled() or not _cache_bound(features) or _is_hooked(self):
             return super().forward(features)
         rows, strips = features.shape[2], []
         for top in range(0, rows, _ROWS):
@@ -91,18 +99,18 @@ class FoldedInteraction(SpatialFrequencyInteraction):
         return [spatial, (weight, (to_pixels @ c2.bias.view(4, width) @ shares[0].T).flatten())]
 
     def forward(self, f: Tensor) -> Tensor:
-        if not torch.compiler.is_compiling() and is_hooked(self):
+        if not torch.compiler.is_compiling() and _is_hooked(self):
             return super().forward(f)
         spatial, *frequency = self.kept or self.kernels()
         t = F.conv2d(f, *spatial, padding=1)
         for kernel in frequency:
-            patches = F.conv2d(wavelet.evened(f), *kernel, stride=2).permute(0, 2, 3, 1).unflatten(3, (2, -1))
+            patches = F.conv2d(padded(f, 2, "constant"), *kernel, stride=2).permute(0, 2, 3, 1).unflatten(3, (2, -1))
             pixels = patches.transpose(2, 3).reshape(len(f), 2 * patches.shape[1], -1, f.shape[1])
-            t = t + wavelet.cropped(pixels.permute(0, 3, 1, 2), f.shape[2:])
+            t = t + cropped(pixels.permute(0, 3, 1, 2), f.shape[2:])
         return t
 
 
-def twin(module: Network, change: Callable[[nn.Module], None] = lambda _: None) -> Network:
+def twin(module: Network, change: Callable[[nn.Module], None]) -> Network:
     """A copy of our own modules, each passed to `change`. Tensors and everyone else's modules are shared."""
     if not (type(module).__module__.startswith("pacsrnet.") or type(module) is nn.ModuleList):
         return module
@@ -119,17 +127,70 @@ def with_fast_forms(network: Network, fold: bool = True) -> Network:
         forms[SpatialFrequencyInteraction] = FoldedInteraction
 
     def change(module: nn.Module) -> None:
-        if type(module) in forms and is_unedited(module):
+        if type(module) in forms and _is_unedited(module):
             module.__class__ = forms[type(module)]
 
     return twin(network, change)
 
 
+@torch.no_grad()
 def folded(network: Network) -> Network:
     """The faster forms for inference, with SFI's weights multiplied out once, on the device where they are now."""
     fast = with_fast_forms(network)
     for module in fast.modules():
         if isinstance(module, FoldedInteraction):
-            with torch.no_grad():
-                module.kept = module.kernels()
+            module.kept = module.kernels()
     return fast
+
+
+def _is_unedited(module: nn.Module) -> bool:
+    """False if its source has changed, or if it or a layer is replaced, reconfigured, patched or hooked."""
+    layers = dict(module.named_modules(remove_duplicate=False))
+    classes = {each for layer in layers.values() for each in type(layer).__mro__ if each in (type(layer), nn.Conv2d)}
+    return (
+        all(_is_as_built(name, layer) for name, layer in layers.items() if name)
+        and not any(callable(value) for layer in layers.values() for value in vars(layer).values())
+        and not _is_hooked(module)
+        and all(map(_is_as_written, classes))
+    )
+
+
+def _is_hooked(module: nn.Module) -> bool:
+    """Whether a hook would run around it or one of its layers."""
+    kinds = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+    on_all = any(getattr(nn.modules.module, f"_global{kind}") for kind in kinds)
+    return on_all or any(getattr(layer, kind) for layer in module.modules() for kind in kinds)
+
+
+def _is_as_built(name: str, layer: nn.Module) -> bool:
+    if not isinstance(layer, nn.Conv2d):
+        return type(layer).__name__ == _OTHER_LAYERS.get(name)
+    side = _KERNELS.get(name, 0)
+    return (
+        (layer.kernel_size, layer.padding, layer.padding_mode) == ((side, side), (side // 2, side // 2), "zeros")
+        and layer.stride == layer.dilation == (1, 1)
+        and layer.groups == (layer.in_channels if name == "local" else 1)
+        and (layer.in_channels == layer.out_channels or name in ("aggregate", "expand", "gate", "project"))
+        and layer.bias is not None
+    )
+
+
+def _is_as_written(kind: type) -> bool:
+    """Its file is the recorded one, and its methods are that file's: not patched, nor from another version of it."""
+    if kind is not nn.Conv2d and kind.__module__ not in DERIVED_FROM:
+        return False
+    try:
+        found, functions = _compiled(Path(inspect.getfile(kind)).read_bytes())
+    except (OSError, SyntaxError):  # Someone is editing it while a run goes on.
+        return False
+    methods = [value for value in vars(kind).values() if callable(value) or inspect.ismethoddescriptor(value)]
+    return found == DERIVED_FROM.get(kind.__module__, found) and all(
+        getattr(method, "__code__", None) in functions for method in methods
+    )
+
+
+@cache
+def _compiled(source: bytes) -> tuple[str, set[CodeType]]:
+    """A file's hash, and the code of its classes' methods."""
+    bodies = [each for each in compile(source, "", "exec").co_consts if isinstance(each, CodeType)]
+    return syntax_hash(source), {each for body in bodies for each in body.co_consts if isinstance(each, CodeType)}

@@ -1,4 +1,4 @@
-"""Layers that both modules use. Feature maps are B x C x H x W, stored channels-last."""
+"""Layers that the networks share. Feature maps are B x C x H x W, stored channels-last."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -42,9 +42,40 @@ def linear(inputs: int, outputs: int) -> nn.Conv2d:
     return Convolution(inputs, outputs, 1)
 
 
+def conv3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+
+
 def stem(inputs: int, outputs: int, stride: int) -> nn.Conv2d:
     """Embeds each stride x stride patch, with a margin of one pixel."""
     return nn.Conv2d(inputs, outputs, stride + 2, stride, padding=1)
+
+
+def initialise(network: nn.Module, draw: Callable[[str, Tensor], object]) -> None:
+    """Start each convolution and linear layer again: `draw` fills the weight, given the layer's name. Biases are 0."""
+    for name, layer in network.named_modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+            draw(name, layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+
+def channels_last(*maps: Tensor) -> Tensor:
+    """The maps' channels side by side, stored as our layers run fastest."""
+    return (torch.cat(maps, dim=1) if len(maps) > 1 else maps[0]).contiguous(memory_format=torch.channels_last)
+
+
+def padded(maps: Tensor, multiple: int, mode: str = "replicate") -> Tensor:
+    margins = (0, -maps.shape[3] % multiple, 0, -maps.shape[2] % multiple)
+    return F.pad(maps, margins, mode) if any(margins) else maps
+
+
+def cropped(maps: Tensor, size: Sequence[int]) -> Tensor:
+    return maps if maps.shape[2:] == size else maps[:, :, : size[0], : size[1]]
+
+
+def resized(maps: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(maps, like.shape[2:], mode="bilinear")
 
 
 def log_light(image: Tensor) -> Tensor:
@@ -88,13 +119,15 @@ class Stage(nn.ModuleList):
 
 
 class UNet(nn.Module):
-    """An encoder-decoder with skip connections. `block(scale)` makes one block; the coarsest stage stands once."""
+    """An encoder-decoder with skip connections. `block(width, scale=)` makes one; the coarsest stage stands once."""
 
-    def __init__(self, widths: Sequence[int], depths: Sequence[int], block: Callable[[int], nn.Module]) -> None:
+    def __init__(self, widths: Sequence[int], depths: Sequence[int], block: Callable[..., nn.Module]) -> None:
         super().__init__()
-        self.encoder = nn.ModuleList(Stage(block(scale) for _ in range(n)) for scale, n in enumerate(depths))
-        self.decoder = nn.ModuleList(Stage(block(scale) for _ in range(n)) for scale, n in enumerate(depths[:-1]))
-        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 3, 2, padding=1) for fine, coarse in pairwise(widths))
+        self.encoder, self.decoder = (
+            nn.ModuleList(Stage(block(widths[scale], scale=scale) for _ in range(n)) for scale, n in enumerate(half))
+            for half in (depths, depths[:-1])
+        )
+        self.down = nn.ModuleList(conv3(fine, coarse, stride=2) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(linear(coarse, fine) for fine, coarse in pairwise(widths))
         self.merge = nn.ModuleList(Convolution(fine, fine, 3, padding=1) for fine in widths[:-1])
 

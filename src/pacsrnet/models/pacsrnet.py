@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from pacsrnet.errors import InputError
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.layers import Stage
+from pacsrnet.models.layers import cropped, padded
 from pacsrnet.models.prompt_aware import PromptAwareModule
 from pacsrnet.models.removal import RemovalModule
 from pacsrnet.parts import build
@@ -34,9 +33,8 @@ class Output(NamedTuple):
     """B x 3 x H x W, float32, not clipped to [0, 1]."""
     mask: Tensor
     """B x 1 x H x W in [0, 1]: the mask that the removal module worked from."""
-    logits: Tensor | None
-    """As in `Located`. None without a prompt-aware module."""
     features: list[Tensor]
+    """As in `Located`. Empty without a prompt-aware module."""
 
 
 class PACSRNet(nn.Module):
@@ -66,20 +64,18 @@ class PACSRNet(nn.Module):
         if self.prompt_aware is None or prompt is None:
             if mask is None:
                 raise ValueError("The removal module alone needs `mask`.")
-            return Output(self.remove(image, mask, (), seeds), mask, None, [])
-        height, width = image.shape[2:]
-        image = padded(image, self.config.size_multiple)
+            return Output(self.remove(image, mask, (), seeds), mask, [])
+        size, image = image.shape[2:], padded(image, self.config.size_multiple)
         located = self.locate(image, prompt)
         mask = located.mask if mask is None else padded(mask, self.config.size_multiple)
-        maps = self.remove(image, mask, located.features, seeds), mask, located.logits
-        result, mask, logits = (each[:, :, :height, :width] for each in maps)
-        return Output(result, mask, logits, located.features)
+        result = self.remove(image, mask, located.features, seeds)
+        return Output(cropped(result, size), cropped(mask, size), located.features)
 
     def locate(self, image: Tensor, prompt: Tensor) -> Located:
         """The prompt-aware module (section 3.2)."""
         assert self.prompt_aware is not None
         logits, features = self.prompt_aware(*(padded(maps, self.config.size_multiple) for maps in (image, prompt)))
-        return Located(logits[:, :, : image.shape[2], : image.shape[3]], features)
+        return Located(cropped(logits, image.shape[2:]), features)
 
     def remove(
         self, image: Tensor, mask: Tensor, features: Sequence[Tensor] = (), seeds: Tensor | None = None
@@ -93,21 +89,8 @@ class PACSRNet(nn.Module):
                 f"model.removal must return a picture like its input, {tuple(inputs[0].shape)}, but returned {found}. "
                 "If it needs sides that some number divides, give it that `size_multiple`."
             )
-        return result[:, :, : image.shape[2], : image.shape[3]].float()
+        return cropped(result, image.shape[2:]).float()
 
     def for_removal(self, *maps: Tensor) -> list[Tensor]:
         """The maps, padded to a size that the removal module takes."""
         return [padded(each, getattr(self.removal, "size_multiple", 1)) for each in maps]
-
-    def stages(self) -> list[Stage]:
-        return [module for module in self.modules() if isinstance(module, Stage)]
-
-    def recompute_activations(self) -> None:
-        """Trade time for memory in training (activation checkpointing)."""
-        for stage in self.stages():
-            stage.recompute = True
-
-
-def padded(maps: Tensor, multiple: int) -> Tensor:
-    margins = (0, -maps.shape[3] % multiple, 0, -maps.shape[2] % multiple)
-    return F.pad(maps, margins, mode="replicate") if any(margins) else maps

@@ -1,10 +1,11 @@
 """The prompt-aware module (section 3.2): which shadow does the prompt mean?"""
 
-import torch
+from functools import partial
+
 from torch import Tensor, nn
 
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.layers import UNet, picture_features, stem
+from pacsrnet.models.layers import UNet, channels_last, picture_features, stem
 from pacsrnet.parts import build
 from pacsrnet.prompts.encode import CHANNELS
 
@@ -16,12 +17,7 @@ class PromptAwareModule(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         widths = config.prompt_widths
-
-        def block(scale: int) -> nn.Module:
-            return build(
-                "model.prompt_block", config.prompt_block, nn.Module, widths[scale], config=config, scale=scale
-            )
-
+        block = partial(build, "model.prompt_block", config.prompt_block, nn.Module, config=config)
         self.stride = config.stride
         self.stem = stem(6 + CHANNELS, widths[0], config.stride)
         self.body = UNet(widths, config.prompt_depths, block)
@@ -31,6 +27,5 @@ class PromptAwareModule(nn.Module):
 
     def forward(self, image: Tensor, prompt: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Returns float32 logits (B x MAPS x H x W) and the features at each scale, from the finest."""
-        inputs = torch.cat([picture_features(image), prompt], dim=1).contiguous(memory_format=torch.channels_last)
-        features = self.body(self.stem(inputs))
+        features = self.body(self.stem(channels_last(picture_features(image), prompt)))
         return nn.functional.pixel_shuffle(self.head(features[0]).contiguous(), self.stride).float(), features

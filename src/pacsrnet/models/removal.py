@@ -1,15 +1,15 @@
 """The shadow removal module (section 3.3): relight what the mask covers."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor, int64, nn
 
+from pacsrnet.models.border import MAPS, light_ratio, mend
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.layers import UNet, linear, picture_features, stem
-from pacsrnet.models.light_ratio import light_ratio
-from pacsrnet.models.mending import MAPS, mend
-from pacsrnet.models.shuffle import Shuffle, fixed_shuffles, shuffles
+from pacsrnet.models.layers import UNet, channels_last, linear, picture_features, stem
+from pacsrnet.models.shuffle import Shuffle, shuffles
 from pacsrnet.parts import build
 
 
@@ -17,12 +17,7 @@ class RemovalModule(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         widths = config.removal_widths
-
-        def block(scale: int) -> nn.Module:
-            return build(
-                "model.removal_block", config.removal_block, nn.Module, widths[scale], config=config, scale=scale
-            )
-
+        block = partial(build, "model.removal_block", config.removal_block, nn.Module, config=config)
         self.stride, self.window, self.size_multiple = config.stride, config.window, config.size_multiple
         self.stem = stem(6 + 1, widths[0], config.stride)
         self.ratio = linear(3, widths[0]) if config.light_ratio else None
@@ -38,8 +33,7 @@ class RemovalModule(nn.Module):
         self, image: Tensor, mask: Tensor, prompt_features: Sequence[Tensor] = (), seeds: Tensor | None = None
     ) -> Tensor:
         """Returns the picture without the shadow under `mask` (B x 1 x H x W, in [0, 1]). It is not clipped."""
-        inputs = torch.cat([picture_features(image), 2 * mask - 1], dim=1)
-        features = self.stem(inputs.contiguous(memory_format=torch.channels_last))
+        features = self.stem(channels_last(picture_features(image), 2 * mask - 1))
         if self.ratio is not None:
             ratio = light_ratio(image, mask)
             features = features + self.ratio(ratio)
@@ -57,10 +51,8 @@ class RemovalModule(nn.Module):
 
     def _shuffles(self, finest: Tensor, seeds: Tensor | None) -> list[list[Shuffle]]:
         """Each stage's shuffles, if its blocks take them. They are made here, so that no compiled block sorts."""
-        stages = [(scale, stage) for half in (self.body.encoder, self.body.decoder) for scale, stage in enumerate(half)]
-        if not any(getattr(block, "takes_shuffle", False) for _, stage in stages for block in stage.children()):
+        stages: list[tuple[int, Any]] = [*enumerate(self.body.encoder), *enumerate(self.body.decoder)]
+        if not any(getattr(block, "takes_shuffle", False) for _, stage in stages for block in stage):
             return []
-        plan = [
-            ((finest.shape[2] >> scale, finest.shape[3] >> scale), len([*stage.children()])) for scale, stage in stages
-        ]
-        return fixed_shuffles(finest, plan, self.window) if seeds is None else shuffles(seeds, plan, self.window)
+        plan = [((finest.shape[2] >> scale, finest.shape[3] >> scale), len(stage)) for scale, stage in stages]
+        return shuffles(finest.new_zeros(len(finest), dtype=int64) if seeds is None else seeds, plan, self.window)

@@ -1,12 +1,18 @@
 """Spatial-frequency interaction (section 3.2, Eqs. 2-4)."""
 
+import warnings
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.layers import PixelNorm, linear
-from pacsrnet.models.wavelet import Wavelet
+from pacsrnet.models.layers import PixelNorm, cropped, linear, padded
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+    from pytorch_wavelets import DWTForward
 
 
 class FrequencyBranch(nn.Module):
@@ -51,3 +57,36 @@ class SFIBlock(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         f = self.norm(features)
         return features + self.project(F.silu(self.interaction(f)) * self.gate(f))
+
+
+@cache
+def haar_basis() -> list[list[float]]:
+    """The DWT of one 2x2 patch as an orthogonal matrix, bands by pixels: the library's response to four impulses."""
+    with torch.device("cpu"), torch.autocast("cpu", enabled=False):
+        low, (high,) = DWTForward(J=1, wave="haar", mode="zero")(torch.eye(4).view(4, 1, 2, 2))
+    return torch.cat([low.view(4, 1), high.view(4, 3)], dim=1).T.tolist()
+
+
+class Wavelet(nn.Module):
+    """D and I of Eqs. 2 and 4: B x C x H x W to B x 4C x H/2 x W/2, in the order LL, LH, HL, HH.
+
+    It applies pytorch-wavelets' filters as a matrix, because that library's layers fail under autocast, the compiler
+    and ONNX export. Without `haar`, the four bands are the patch's four pixels as they are. An odd side is padded
+    with zeros.
+    """
+
+    basis: Tensor
+
+    def __init__(self, haar: bool = True) -> None:
+        super().__init__()
+        self.register_buffer("basis", torch.tensor(haar_basis()) if haar else torch.eye(4), persistent=False)
+
+    def forward(self, f: Tensor) -> Tensor:
+        patches = padded(f, 2, "constant").permute(0, 2, 3, 1).unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
+        bands = torch.einsum("kyx,bhywxc->bhwkc", self.basis.view(4, 2, 2), patches)
+        return bands.flatten(3).permute(0, 3, 1, 2)
+
+    def inverse(self, g: Tensor, size: torch.Size) -> Tensor:
+        bands = g.permute(0, 2, 3, 1).unflatten(3, (4, -1))
+        patches = torch.einsum("kyx,bhwkc->bhywxc", self.basis.view(4, 2, 2), bands)
+        return cropped(patches.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2), size)

@@ -1,11 +1,12 @@
 """The random shuffle before window attention (section 3.3), worked out for all blocks at once."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from pacsrnet.models.layers import cropped
 
 _LOW_31 = 2**31 - 1
 Size = tuple[int, int]
@@ -27,8 +28,7 @@ class Shuffle(NamedTuple):
         return _reorder(features, self.there, self.back)
 
     def undo(self, tokens: Tensor, size: torch.Size) -> Tensor:
-        features = _reorder(tokens, self.back, self.there)
-        return features if features.shape[2:] == size else features[:, :, : size[0], : size[1]]
+        return cropped(_reorder(tokens, self.back, self.there), size)
 
 
 def permutations(seeds: Tensor, salts: Tensor, lengths: Tensor, longest: int) -> Tensor:
@@ -72,19 +72,6 @@ def shuffles(seeds: Tensor, stages: Sequence[tuple[Size, int]], window: int) -> 
         pairs = zip(there.unbind(), back.unbind(), strict=True)
         result.append([Shuffle(to.view(-1, tall * wide), fro.view(batch, height, width)) for to, fro in pairs])
     return result
-
-
-def fixed_shuffles(like: Tensor, stages: Sequence[tuple[Size, int]], window: int) -> list[list[Shuffle]]:
-    """The shuffles of inference, for the batch `like`. They depend on block and size alone, so they are kept."""
-    if torch.compiler.is_compiling() or type(like) is not Tensor:  # A tracer's tensors must not outlive it.
-        return shuffles(like.new_zeros(len(like), dtype=torch.int64), stages, window)
-    return _kept(len(like), like.device, tuple(stages), window)
-
-
-@lru_cache(maxsize=4)
-def _kept(batch: int, device: torch.device, stages: tuple[tuple[Size, int], ...], window: int) -> list[list[Shuffle]]:
-    with torch.inference_mode(False):  # A later caller may want gradients.
-        return shuffles(torch.zeros(batch, dtype=torch.int64, device=device), stages, window)
 
 
 class _Permute(torch.autograd.Function):

@@ -5,48 +5,49 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import check_size
-from pacsrnet.models.layers import Convolution, linear
+from pacsrnet.models.layers import Convolution, channels_last, conv3, initialise, linear, resized
 
 HALF = 8
 """The invertible features are two halves of this many channels."""
+_PRIMARIES = [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+_D65 = [[0.95047], [1.0], [1.08883]]
 
 
 class BMNet(nn.Module):
     """`frozen_colours` keeps the colour network as it is, which released weights need: see `docs/baselines.md`."""
 
     size_multiple = 4
+    to_xyz: Tensor
 
     def __init__(self, couplings: int = 4, frozen_colours: bool = False) -> None:
         super().__init__()
         check_size("model.removal.couplings", couplings, 1, 64)
-        self.frozen_colours, self.lab = frozen_colours, Lab()
+        self.frozen_colours = frozen_colours
+        self.register_buffer("to_xyz", torch.tensor(_PRIMARIES) / torch.tensor(_D65), persistent=False)
         self.colours = ColourNetwork().requires_grad_(not frozen_colours)
         self.guides = nn.ModuleList(
-            nn.Sequential(_conv(4, HALF), nn.LeakyReLU(0.2), HalfNormBlock(HALF, HALF), _conv(HALF, HALF), nn.Sigmoid())
+            nn.Sequential(conv3(4, HALF), nn.LeakyReLU(0.2), HalfNormBlock(HALF, HALF), conv3(HALF, HALF), nn.Sigmoid())
             for _ in range(couplings)
         )
         self.couplings = nn.ModuleList(Coupling() for _ in range(couplings))
         self.stem, self.head = linear(3, 2 * HALF), linear(2 * HALF, 3)
         self.reverse_stem, self.reverse_head = linear(3, 2 * HALF), linear(2 * HALF, 3)
-        for name, layer in self.named_modules():
-            if isinstance(layer, nn.Conv2d):  # Small couplings start near the identity. Others can multiply by 1e8.
-                nn.init.xavier_normal_(layer.weight, gain=0.1 if ".scales." in name else 1)
-                if layer.bias is not None:
-                    nn.init.zeros_(layer.bias)
+        # Small couplings start near the identity. Others can multiply by 1e8.
+        initialise(self, lambda name, weight: nn.init.xavier_normal_(weight, gain=0.1 if ".scales." in name else 1))
 
     def guidance(self, colours: Tensor, mask: Tensor) -> list[Tensor]:
         """What each coupling is told of the colours and the mask. Both directions get the same."""
-        condition = _channels_last(torch.cat([colours, mask], dim=1))
+        condition = channels_last(colours, mask)
         return [guide(condition) for guide in self.guides]
 
     def remove(self, image: Tensor, guides: list[Tensor]) -> Tensor:
-        halves = self.stem(_channels_last(image)).chunk(2, dim=1)
+        halves = self.stem(channels_last(image)).chunk(2, dim=1)
         for coupling, guide in zip(self.couplings, guides, strict=True):
             halves = coupling(*halves, guide)
         return self.head(torch.cat(halves, dim=1)).float()
 
     def cast(self, lit: Tensor, guides: list[Tensor]) -> Tensor:
-        halves = self.reverse_stem(_channels_last(lit)).chunk(2, dim=1)
+        halves = self.reverse_stem(channels_last(lit)).chunk(2, dim=1)
         for coupling, guide in zip(reversed(self.couplings), reversed(guides), strict=True):
             halves = coupling(*halves, guide, reverse=True)
         return self.reverse_head(torch.cat(halves, dim=1)).float()
@@ -68,19 +69,8 @@ class BMNet(nn.Module):
         }
         return terms if self.frozen_colours else terms | {"colours": F.l1_loss(colours.float(), colour_map(target))}
 
-
-class Lab(nn.Module):
-    """sRGB to CIELAB under D65. kornia's copies its constants to the GPU in each call, which no CUDA graph can hold."""
-
-    to_xyz: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        primaries = [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
-        white = [[0.95047], [1.0], [1.08883]]
-        self.register_buffer("to_xyz", torch.tensor(primaries) / torch.tensor(white), persistent=False)
-
-    def forward(self, image: Tensor) -> Tensor:
+    def lab(self, image: Tensor) -> Tensor:
+        """sRGB to CIELAB. kornia's copies its constants to the GPU in each call, which no CUDA graph can hold."""
         light = torch.where(image > 0.04045, ((image.clamp_min(0.04045) + 0.055) / 1.055) ** 2.4, image / 12.92)
         xyz = torch.einsum("xc,bchw->bxhw", self.to_xyz, light)
         x, y, z = torch.where(xyz > 0.008856, xyz.clamp_min(0.008856) ** (1 / 3), 7.787 * xyz + 4 / 29).unbind(1)
@@ -92,29 +82,17 @@ def colour_map(image: Tensor) -> Tensor:
     return image / (image.mean(dim=1, keepdim=True) + 1e-8)
 
 
-def _channels_last(maps: Tensor) -> Tensor:
-    return maps.contiguous(memory_format=torch.channels_last)
-
-
-def _conv(inputs: int, outputs: int) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, padding=1)
-
-
-def _resized(maps: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(maps, like.shape[2:], mode="bilinear")
-
-
 class HalfNormBlock(nn.Module):
     """A residual block that normalises half of its channels over the picture."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.first, self.second, self.skip = _conv(inputs, outputs), _conv(outputs, outputs), linear(inputs, outputs)
+        self.first, self.second, self.skip = conv3(inputs, outputs), conv3(outputs, outputs), linear(inputs, outputs)
         self.norm = nn.InstanceNorm2d(outputs // 2, affine=True)
 
     def forward(self, features: Tensor) -> Tensor:
         normalised, plain = self.first(features).chunk(2, dim=1)
-        hidden = F.leaky_relu(torch.cat([_channels_last(self.norm(normalised)), plain], dim=1), 0.1)
+        hidden = F.leaky_relu(torch.cat([channels_last(self.norm(normalised)), plain], dim=1), 0.1)
         return F.leaky_relu(self.second(hidden), 0.1) + self.skip(features)
 
 
@@ -122,7 +100,7 @@ class DenseBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, pointwise: bool = False) -> None:
         super().__init__()
         self.first, self.second = HalfNormBlock(inputs, 16), HalfNormBlock(16, 16)
-        self.fuse = Convolution(inputs + 32, outputs, 1, bias=False) if pointwise else _conv(inputs + 32, outputs)
+        self.fuse = Convolution(inputs + 32, outputs, 1, bias=False) if pointwise else conv3(inputs + 32, outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         first = F.leaky_relu(self.first(features), 0.2)
@@ -135,7 +113,7 @@ class ChannelContext(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(_conv(width, width), nn.ReLU(), _conv(width, width), nn.AdaptiveAvgPool2d(1))
+        self.body = nn.Sequential(conv3(width, width), nn.ReLU(), conv3(width, width), nn.AdaptiveAvgPool2d(1))
         self.gate = nn.Sequential(linear(width, width // 4), nn.ReLU(), linear(width // 4, width), nn.Sigmoid())
 
     def forward(self, features: Tensor) -> Tensor:
@@ -148,23 +126,23 @@ class ColourNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.encoder = nn.ModuleList([nn.Sequential(_conv(8, 8), DenseBlock(8, 8))])
+        self.encoder = nn.ModuleList([nn.Sequential(conv3(8, 8), DenseBlock(8, 8))])
         self.encoder.extend(nn.Sequential(nn.Conv2d(n // 2, n, 2, 2), DenseBlock(n, n)) for n in (16, 32))
         self.context = nn.Sequential(nn.AdaptiveAvgPool2d(1), linear(32, 32), nn.LeakyReLU(0.2), linear(32, 32))
         self.middle = DenseBlock(64, 32)
         self.decoder = nn.ModuleList(
-            nn.Sequential(linear(3 * n, n), ChannelContext(n), _conv(n, n), DenseBlock(n, n)) for n in (16, 8)
+            nn.Sequential(linear(3 * n, n), ChannelContext(n), conv3(n, n), DenseBlock(n, n)) for n in (16, 8)
         )
-        self.head = _conv(8, 3)
+        self.head = conv3(8, 3)
 
     def forward(self, image: Tensor, mask: Tensor) -> Tensor:
-        features, skips = _channels_last(torch.cat([colour_map(image), image, mask, mask], dim=1)), []
+        features, skips = channels_last(colour_map(image), image, mask, mask), []
         for stage in self.encoder:
             features = stage(features)
             skips.append(features)
-        features = self.middle(torch.cat([_channels_last(self.context(features).expand_as(features)), features], dim=1))
+        features = self.middle(torch.cat([channels_last(self.context(features).expand_as(features)), features], dim=1))
         for stage, skip in zip(self.decoder, skips[1::-1], strict=True):
-            features = stage(torch.cat([skip, _resized(features, skip)], dim=1))
+            features = stage(torch.cat([skip, resized(features, skip)], dim=1))
         return self.head(features)
 
 
@@ -173,7 +151,7 @@ class Affine(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.factor, self.offset = _conv(HALF, HALF), _conv(HALF, HALF)
+        self.factor, self.offset = conv3(HALF, HALF), conv3(HALF, HALF)
         self.down = nn.ModuleList(nn.Conv2d(HALF, HALF, 2, 2) for _ in range(2))
         self.scales = nn.ModuleList(DenseBlock(2 * HALF, 2 * HALF, pointwise=True) for _ in range(3))
         self.fuse = linear(6 * HALF, 2 * HALF)
@@ -183,7 +161,7 @@ class Affine(nn.Module):
         for down in self.down:
             pyramid.append(down(pyramid[-1]))
         outputs = [
-            _resized(block(torch.cat([level, _resized(factor, level) * level + _resized(offset, level)], dim=1)), half)
+            resized(block(torch.cat([level, resized(factor, level) * level + resized(offset, level)], dim=1)), half)
             for block, level in zip(self.scales, pyramid, strict=True)
         ]
         log_factor, offset = self.fuse(torch.cat(outputs, dim=1)).float().chunk(2, dim=1)

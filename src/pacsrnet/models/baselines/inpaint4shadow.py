@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import check_size
+from pacsrnet.models.layers import channels_last, conv3, initialise
 
 
 class Inpaint4Shadow(nn.Module):
@@ -15,21 +16,15 @@ class Inpaint4Shadow(nn.Module):
         check_size("model.removal.width", width, 1, 256)
         wide = 4 * width
         self.shadow_encoder, self.hole_encoder = _encoder(width), _encoder(width)
-        self.gate = nn.Conv2d(2 * wide, 2 * wide, 3, padding=1)
-        self.fuse = nn.Conv2d(2 * wide, wide, 3, padding=1)
-        self.middle = nn.ModuleList(_with_relus(*(nn.Conv2d(wide, wide, 3, padding=1) for _ in "12")) for _ in range(8))
+        self.gate = conv3(2 * wide, 2 * wide)
+        self.fuse = conv3(2 * wide, wide)
+        self.middle = nn.ModuleList(_with_relus(conv3(wide, wide), conv3(wide, wide)) for _ in range(8))
         self.decoder = _with_relus(*(nn.ConvTranspose2d(2 * n, n, 4, 2, padding=1) for n in (2 * width, width)))
         self.head = nn.Conv2d(width, 3, 7, padding=3)
-        for layer in self.modules():
-            if isinstance(layer, (nn.Conv2d, nn.ConvTranspose2d)) and layer.bias is not None:
-                nn.init.normal_(layer.weight, std=0.02)
-                nn.init.zeros_(layer.bias)
+        initialise(self, lambda _, weight: nn.init.normal_(weight, std=0.02))
 
     def forward(self, image: Tensor, mask: Tensor) -> Tensor:
-        shadow, hole = (
-            torch.cat([picture, mask], dim=1).contiguous(memory_format=torch.channels_last)
-            for picture in (image, image * (1 - mask))
-        )
+        shadow, hole = channels_last(image, mask), channels_last(image * (1 - mask), mask)
         both = torch.cat([self.shadow_encoder(shadow), self.hole_encoder(hole)], dim=1)
         features = self.fuse(both * self.gate(both).sigmoid())
         for block in self.middle:

@@ -1,14 +1,14 @@
 """ShadowDiffusion (Guo et al., CVPR 2023): denoises the lit picture out of noise, and refines the mask on the side."""
 
 import math
-from itertools import pairwise
+from itertools import zip_longest
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import check_size
-from pacsrnet.models.layers import linear
+from pacsrnet.models.layers import channels_last, conv3, initialise, linear
 
 TIMES = 1000
 
@@ -32,8 +32,7 @@ class ShadowDiffusion(nn.Module):
         """Samples from one fixed noise, so a picture's result depends on neither its batch nor earlier calls."""
         noisy = torch.randn(image.shape[1:], generator=torch.Generator().manual_seed(0)).to(image).expand_as(image)
         times = range(0, TIMES, TIMES // self.steps)[::-1]
-        for time, earlier in pairwise([*times, None]):
-            assert time is not None
+        for time, earlier in zip_longest(times, times[1:]):
             noise, _ = self.denoiser(image, mask, noisy, torch.full((len(image),), time, device=image.device))
             clean = (noisy - (1 - self.signal[time]).sqrt() * noise) / self.signal[time].sqrt()
             noisy = clean if earlier is None else _mixed(clean, noise, self.signal[earlier])
@@ -54,16 +53,12 @@ def _mixed(clean: Tensor, noise: Tensor, signal: Tensor) -> Tensor:
     return signal.sqrt() * clean + (1 - signal).sqrt() * noise
 
 
-def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
-
-
 def _norm(width: int) -> nn.GroupNorm:
     return nn.GroupNorm(math.gcd(16, width), width)
 
 
 def _norm_then_conv(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(_norm(inputs), nn.SiLU(), _conv(inputs, outputs))
+    return nn.Sequential(_norm(inputs), nn.SiLU(), conv3(inputs, outputs))
 
 
 class Residual(nn.Module):
@@ -77,7 +72,7 @@ class Residual(nn.Module):
         return self.skip(features) + self.second(self.first(features) + self.time(time)[:, :, None, None])
 
 
-class Attention(nn.Module):
+class GlobalAttention(nn.Module):
     """One head, over the whole picture."""
 
     def __init__(self, width: int) -> None:
@@ -97,37 +92,33 @@ class Denoiser(nn.Module):
         super().__init__()
         self.width, widths = width, [width * 2**scale for scale in range(4)]
         self.time = nn.Sequential(nn.Linear(width, 4 * width), nn.SiLU(), nn.Linear(4 * width, width))
-        self.encoder, skips = nn.ModuleList([_conv(7, width)]), [width]
+        self.encoder, skips = nn.ModuleList([conv3(7, width)]), [width]
         for channels in widths:
             self.encoder.extend([Residual(skips[-1], channels, width), Residual(channels, channels, width)])
             skips += [channels] * 2
             if channels != widths[-1]:
-                self.encoder.append(_conv(channels, channels, stride=2))
+                self.encoder.append(conv3(channels, channels, stride=2))
                 skips.append(channels)
         self.middle = nn.ModuleList(Residual(channels, channels, width) for _ in range(2))
-        self.attention = Attention(channels)
+        self.attention = GlobalAttention(channels)
         self.decoder = nn.ModuleList()
         for finer in reversed(widths):
             self.decoder.extend(Residual(inputs + skips.pop(), finer, width) for inputs in (channels, finer, finer))
             channels = finer
             if channels != width:
-                self.decoder.append(nn.Sequential(nn.Upsample(scale_factor=2), _conv(channels, channels)))
+                self.decoder.append(nn.Sequential(nn.Upsample(scale_factor=2), conv3(channels, channels)))
         self.noise_head = _norm_then_conv(width, 3)
-        hidden = (layer for _ in range(3) for layer in (_conv(width, width), nn.ReLU()))
+        hidden = (layer for _ in range(3) for layer in (conv3(width, width), nn.ReLU()))
         self.mask_head = nn.Sequential(*hidden, linear(width, 1), nn.Sigmoid())
-        for layer in self.modules():
-            if isinstance(layer, (nn.Conv2d, nn.Linear)):  # The size of an orthogonal matrix's entries.
-                nn.init.normal_(layer.weight, std=max(len(layer.weight), layer.weight[0].numel()) ** -0.5)
-                if layer.bias is not None:
-                    nn.init.zeros_(layer.bias)
+        # The size of an orthogonal matrix's entries.
+        initialise(self, lambda _, weight: nn.init.normal_(weight, std=max(len(weight), weight[0].numel()) ** -0.5))
 
     def forward(self, image: Tensor, mask: Tensor, noisy: Tensor, times: Tensor) -> tuple[Tensor, Tensor]:
         """The noise in `noisy` at these B times, and the features that `mask_head` takes."""
         half = self.width // 2
         angles = times[:, None] * torch.exp(-math.log(1e4) * (torch.arange(half, device=times.device) / half))
         time = self.time(torch.cat([angles.sin(), angles.cos()], dim=1))
-        features = torch.cat([2 * image - 1, mask, noisy], dim=1).contiguous(memory_format=torch.channels_last)
-        skips = []
+        features, skips = channels_last(2 * image - 1, mask, noisy), []
         for layer in self.encoder:
             features = layer(features, time) if isinstance(layer, Residual) else layer(features)
             skips.append(features)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pacsrnet.models.baselines.uformer import DropPath, Place, Uformer, from_windows, projection, to_windows
+from pacsrnet.models.baselines.uformer import DropPath, Uformer, WindowAttention, projection
 from pacsrnet.models.config import LARGEST_WINDOW, check_size
 from pacsrnet.models.layers import PixelNorm
 
@@ -18,45 +18,37 @@ class ShadowFormer(Uformer):
     def __init__(self, width: int = 32, window: int = 8) -> None:
         check_size("model.removal.width", width, 4, 128, step=2)
         check_size("model.removal.window", window, 1, LARGEST_WINDOW)
-        super().__init__(width, 3, partial(Block, window=window))
+        super().__init__(width, 3, partial(ShadowFormerBlock, window=window))
         self.side_multiple = 8 * window
 
 
-class ShadowInteraction(nn.Module):
+class ShadowInteraction(WindowAttention):
     """Swin's window attention, with the scores of pixels on the same side of the shadow's edge scaled down."""
 
     offsets: Tensor
 
     def __init__(self, width: int, heads: int, window: int, shift: int) -> None:
-        super().__init__()
-        self.heads, self.window, self.shift = heads, window, shift
-        self.query = projection(width, width)
-        self.key_value = projection(width, 2 * width)
-        self.project = projection(width, width)
+        super().__init__(width, heads, window)
+        self.shift = shift
         self.position_bias = nn.Parameter(0.02 * torch.randn((2 * window - 1) ** 2, heads))
         places = (torch.arange(window)[:, None] * (2 * window - 1) + torch.arange(window)).flatten()
         self.register_buffer("offsets", places[:, None] - places + places[-1], persistent=False)
 
     def _differ(self, labels: Tensor) -> Tensor:
         """For each pair of pixels in each window, whether their labels differ."""
-        tokens = to_windows(labels, self.window, 1)
+        tokens = self.windows(labels, 1)
         return tokens != tokens.transpose(2, 3)
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
-        batch, _, rows, columns = features.shape
+        batch, width, rows, columns = features.shape
         bias = self.position_bias[self.offsets].permute(2, 0, 1)
         if self.shift:
             features, mask = _rolled(features, -self.shift), _rolled(mask, -self.shift)
             down, across = (torch.arange(side, device=mask.device) >= side - self.shift for side in (rows, columns))
             wrapped = (2 * down[:, None] + across).expand(batch, 1, rows, columns)
             bias = bias - 100.0 * self._differ(wrapped)  # Opposite borders meet in a window, but are not neighbours.
-        q, k, v = (
-            to_windows(maps, self.window, self.heads)
-            for maps in (self.query(features), *self.key_value(features).chunk(2, dim=1))
-        )
-        scale = torch.where(self._differ(mask >= 0.1), 1.0, 0.2) * q.shape[-1] ** -0.5
-        attended = torch.addcmul(bias, q @ k.transpose(2, 3), scale).softmax(dim=-1) @ v
-        features = self.project(from_windows(attended, self.window, features.shape))
+        scale = torch.where(self._differ(mask >= 0.1), 1.0, 0.2) * (width // self.heads) ** -0.5
+        features = self.attend(features, lambda q, k: torch.addcmul(bias, q @ k.mT, scale))
         return _rolled(features, self.shift) if self.shift else features
 
 
@@ -78,10 +70,10 @@ class ChannelAttention(nn.Module):
         return features + change * self.gate(F.adaptive_avg_pool2d(change, 1))
 
 
-class Block(nn.Module):
-    def __init__(self, place: Place, window: int) -> None:
+class ShadowFormerBlock(nn.Module):
+    def __init__(self, width: int, stage: int, position: int, drop_rate: float, window: int) -> None:
         super().__init__()
-        width, heads, shift = place.width, HEADS.get(place.stage), place.position * (window // 2)
+        heads, shift = HEADS.get(stage), position * (window // 2)
         self.attention_norm = PixelNorm(width)
         self.attention = ShadowInteraction(width, heads, window, shift) if heads else None
         self.channel_attention = ChannelAttention(width)
@@ -89,7 +81,7 @@ class Block(nn.Module):
         self.expand = projection(width, 4 * width)
         self.local = nn.Conv2d(4 * width, 4 * width, 3, padding=1, groups=4 * width)
         self.project = projection(4 * width, width)
-        self.drop = DropPath(place.drop_rate)
+        self.drop = DropPath(drop_rate)
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
         attended = self.attention_norm(features)

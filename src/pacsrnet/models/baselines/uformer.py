@@ -1,38 +1,26 @@
 """The U-shaped transformer that HomoFormer and ShadowFormer both take from Uformer (Wang et al., CVPR 2022)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import check_size
-from pacsrnet.models.layers import Stage, linear
-from pacsrnet.models.pacsrnet import padded
-
-
-class Place(NamedTuple):
-    """Where a block stands."""
-
-    stage: int
-    """Counted along the U, from the first encoder stage to the last decoder stage."""
-    position: int
-    """0 or 1, within the stage."""
-    width: int
-    drop_rate: float
+from pacsrnet.models.layers import Stage, channels_last, cropped, initialise, linear, padded
 
 
 class Uformer(nn.Module):
-    """Halves the picture `depth` times. Each stage has two blocks.
+    """Halves the picture `depth` times. Each stage, counted along the U, has two blocks.
 
+    `block` takes its width, its stage, its position in that stage, and its rate of stochastic depth.
     With `late_mask`, the last stage and the head get the mask as one more channel.
     """
 
     side_multiple: int
     """It pads pictures to this itself, so that its objective does not count the padding."""
 
-    def __init__(self, width: int, depth: int, block: Callable[[Place], nn.Module], late_mask: bool = False) -> None:
+    def __init__(self, width: int, depth: int, block: Callable[..., nn.Module], late_mask: bool = False) -> None:
         super().__init__()
         check_size("model.removal.width", width, 1, 128)
         self.late_mask = late_mask
@@ -42,7 +30,7 @@ class Uformer(nn.Module):
         rates = [0.1 * n / 7 for n in range(2 * depth)]  # Stochastic depth grows towards the middle.
         rates = [*rates, 0.1, 0.1, *reversed(rates)]
         stages = [
-            Stage(block(Place(stage, position, channels, rates[2 * stage + position])) for position in range(2))
+            Stage(block(channels, stage, position, rates[2 * stage + position]) for position in range(2))
             for stage, channels in enumerate([*widths, 2 * widths[-1], *joined])
         ]
         self.stem = nn.Conv2d(4, width, 3, padding=1)
@@ -58,7 +46,7 @@ class Uformer(nn.Module):
 
     def forward(self, image: Tensor, mask: Tensor) -> Tensor:
         whole, mask = (padded(maps, self.side_multiple) for maps in (image, mask))
-        features, skips = F.leaky_relu(self.stem(_join(whole, mask))), []
+        features, skips = F.leaky_relu(self.stem(channels_last(whole, mask))), []
         for stage, down in zip(self.encoder, self.down, strict=True):
             features = self.through(stage, features, mask)
             skips.append((features, mask))
@@ -67,8 +55,8 @@ class Uformer(nn.Module):
         for up, stage in zip(self.up, self.decoder, strict=True):
             skip, mask = skips.pop()
             extra = [mask.to(skip.dtype)] if self.late_mask and not skips else []
-            features = self.through(stage, _join(up(features), skip, *extra), mask)
-        return image + self.head(_join(features, *extra))[:, :, : image.shape[2], : image.shape[3]]
+            features = self.through(stage, channels_last(up(features), skip, *extra), mask)
+        return image + cropped(self.head(channels_last(features, *extra)), image.shape[2:])
 
     def through(self, stage: Any, features: Tensor, mask: Tensor) -> Tensor:
         """Run one `Stage`. The mask is at its scale."""
@@ -79,17 +67,10 @@ class Uformer(nn.Module):
         return {"charbonnier": (error.square() + 1e-6).sqrt().mean()}
 
 
-def _join(*maps: Tensor) -> Tensor:
-    """Concatenate channels, and store the result channels-last whatever the parts were."""
-    return torch.cat([part.permute(0, 2, 3, 1) for part in maps], dim=3).permute(0, 3, 1, 2)
-
-
 def projection(inputs: int, outputs: int) -> nn.Conv2d:
     """A linear layer that starts as a transformer's does."""
     layer = linear(inputs, outputs)
-    nn.init.normal_(layer.weight, std=0.02)
-    assert layer.bias is not None
-    nn.init.zeros_(layer.bias)
+    initialise(layer, lambda _, weight: nn.init.normal_(weight, std=0.02))
     return layer
 
 
@@ -100,15 +81,25 @@ class DropPath(nn.Dropout):
         return branch * super().forward(branch.new_ones(len(branch), 1, 1, 1)) if self.training and self.p else branch
 
 
-def to_windows(maps: Tensor, window: int, heads: int) -> Tensor:
-    """B x C x H x W as (B * windows) x heads x window² x (C / heads)."""
-    batch, channels, rows, columns = maps.shape
-    cut = maps.reshape(batch, heads, channels // heads, rows // window, window, columns // window, window)
-    return cut.permute(0, 3, 5, 1, 4, 6, 2).reshape(-1, heads, window**2, channels // heads)
+class WindowAttention(nn.Module):
+    """Attention within windows, on a map whose sides they divide."""
 
+    def __init__(self, width: int, heads: int, window: int) -> None:
+        super().__init__()
+        self.heads, self.window = heads, window
+        self.query = projection(width, width)
+        self.key_value = projection(width, 2 * width)
+        self.project = projection(width, width)
 
-def from_windows(tokens: Tensor, window: int, shape: torch.Size) -> Tensor:
-    """The inverse of `to_windows`, for maps of this shape."""
-    batch, channels, rows, columns = shape
-    cut = tokens.reshape(batch, rows // window, columns // window, tokens.shape[1], window, window, -1)
-    return cut.permute(0, 1, 4, 2, 5, 3, 6).reshape(batch, rows, columns, channels).permute(0, 3, 1, 2)
+    def windows(self, maps: Tensor, heads: int) -> Tensor:
+        """B x C x H x W as (B * windows) x heads x window² x (C / heads)."""
+        cut = maps.unflatten(3, (-1, self.window)).unflatten(2, (-1, self.window)).unflatten(1, (heads, -1))
+        return cut.permute(0, 3, 5, 1, 4, 6, 2).reshape(-1, heads, self.window**2, cut.shape[2])
+
+    def attend(self, features: Tensor, scores: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """`scores` takes the queries and the keys. On CPUs, the fused kernel's backward pass is slow for windows."""
+        (batch, _, rows, columns), side = features.shape, self.window
+        maps = self.query(features), *self.key_value(features).chunk(2, dim=1)
+        q, k, v = (self.windows(each, self.heads) for each in maps)
+        cut = (scores(q, k).softmax(dim=-1) @ v).reshape(batch, rows // side, -1, self.heads, side, side, v.shape[-1])
+        return self.project(cut.permute(0, 1, 4, 2, 5, 3, 6).reshape(batch, rows, columns, -1).permute(0, 3, 1, 2))

@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pacsrnet.config.schema import TrainConfig
 from pacsrnet.data.batch import Batch
 from pacsrnet.errors import RunError
 from pacsrnet.models.folding import twin, with_fast_forms
 from pacsrnet.models.layers import Stage
-from pacsrnet.training.gpu.replay import Replay, refusing_waits
 from pacsrnet.training.objective import Objective, Terms
 
 log = logging.getLogger(__name__)
@@ -42,10 +41,9 @@ class TrainingPass:
         self.replays, self.scaler = self.compiles and on_cuda, scaler
         # Folding SFI's weights is hundreds of small kernels, which a CPU earns back and a GPU does not.
         self.eager = with_fast_forms(objective, fold=device.type == "cpu")
-        if train.activation_checkpointing:
-            self.eager.network.recompute_activations()
-        self.left_out: list[str] = []
-        """Why each faster form that was tried is not in use."""
+        self.stages = [module for module in self.eager.modules() if isinstance(module, Stage)]
+        for stage in self.stages:
+            stage.recompute = train.activation_checkpointing
         self.form: Form | None = None if self.compiles else self.eager
 
     def __call__(self, batch: Batch, seed: int) -> Terms:
@@ -59,35 +57,21 @@ class TrainingPass:
         began, objective = time.perf_counter(), self.eager
         with _on_trial(objective):
             expected = self._outcome(objective, batch)
-            if objective.network.stages():
+            if self.stages:
                 log.info("\nCompiling the blocks. At paper scale this takes a few minutes, and less on a resume.")
-                with self._otherwise("The blocks are not compiled"):
+                with _otherwise("The blocks are not compiled"):
                     compiled = compile_blocks(objective)
                     _require_close(self._outcome(compiled, batch), expected)
                     objective = compiled
             form: Form = objective
             if self.replays:
-                with self._otherwise("The step is not replayed as a CUDA graph"):
+                with _otherwise("The step is not replayed as a CUDA graph"):
                     other = batch._replace(image=batch.target, target=batch.image)  # So that stale inputs would show.
-                    with refusing_waits(objective):
-                        self._outcome(objective, other)
                     replay = Replay(objective, other, self._loss_scale)
                     _require_close(self._outcome(replay, batch), expected)
                     form = replay
         log.info("The step is ready after %.0f s.", time.perf_counter() - began)
         return form
-
-    @contextmanager
-    def _otherwise(self, consequence: str) -> Iterator[None]:
-        try:
-            yield
-        except RunError:
-            raise
-        except Exception as error:  # The compiler and CUDA raise many kinds.
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
-            self.left_out.append(f"{consequence}: {reason}")
-            rank = f"Rank {torch.distributed.get_rank()}: " if torch.distributed.is_initialized() else ""
-            log.error("%s%s", rank, self.left_out[-1])  # Ranks above 0 show nothing less, and all wait for a slow one.
 
     def _loss_scale(self, like: Tensor) -> Tensor:
         """What float16 multiplies the loss by, so that small gradients survive. The scaler's first try may overflow."""
@@ -126,6 +110,18 @@ def compile_blocks(objective: Objective, **settings: Any) -> Objective:
     return twin(objective, compile_stage)
 
 
+@contextmanager
+def _otherwise(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except RunError:
+        raise
+    except Exception as error:  # The compiler and CUDA raise many kinds.
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+        rank = f"Rank {torch.distributed.get_rank()}: " if torch.distributed.is_initialized() else ""
+        log.error("%s%s: %s", rank, consequence, reason)  # Ranks above 0 show only errors.
+
+
 def _require_close(found: tuple[Tensor, Tensor], expected: tuple[Tensor, Tensor]) -> None:
     for name, mine, theirs, bound in zip(("loss", "gradient"), found, expected, (0.01, _TOLERANCE), strict=True):
         if not (error := float((mine - theirs).norm() / theirs.norm())) <= bound:
@@ -142,3 +138,83 @@ def _on_trial(module: torch.nn.Module) -> Iterator[None]:
     yield
     for tensor, value in before:
         tensor.copy_(value)
+
+
+class Replay:
+    """The objective on batches of one shape, as one CUDA graph: thousands of small kernels for the price of one launch.
+
+    The gradients reach the parameters through autograd as usual, so accumulation, DDP, loss scaling and clipping are
+    still Lightning's. Torch's `make_graphed_callables` would hand out its own buffers as `.grad`, and a second pass of
+    the same step would then overwrite the first.
+    """
+
+    def __init__(self, objective: Objective, batch: Batch, loss_scale: Callable[[Tensor], Tensor]) -> None:
+        if any(isinstance(module, nn.SyncBatchNorm) for module in objective.modules()):
+            raise ValueError("SyncBatchNorm talks to the other ranks")
+        trained = {name: parameter for name, parameter in objective.named_parameters() if parameter.requires_grad}
+        self.parameters, self.loss_scale = list(trained.values()), loss_scale
+        self.batch, self.scale = Batch(*(field.clone() for field in batch)), batch.image.new_ones(())
+        # New leaves on the same memory. DDP has tied the real ones to a stream, which a capture must not touch.
+        leaves: dict[str, Tensor] = {name: nn.Parameter(parameter.detach()) for name, parameter in trained.items()}
+        kind = self.scale.device.type
+
+        def run() -> tuple[Tensor, list[Tensor]]:
+            with torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False):
+                terms = torch.func.functional_call(objective, leaves, (self.batch,))
+            with torch.autocast(kind, enabled=False):
+                gradients = torch.autograd.grad(terms["total"] * self.scale, [*leaves.values()], materialize_grads=True)
+            self.names = list(terms)
+            return torch.stack([term.detach().float() for term in terms.values()]), list(gradients)
+
+        self.replay, (self.terms, self.gradients) = captured(run)
+
+    def __call__(self, batch: Batch) -> Terms:
+        for kept, field in zip(self.batch, batch, strict=True):
+            kept.copy_(field)
+        self.scale.copy_(self.loss_scale(self.scale))
+        self.replay()
+        terms = dict(zip(self.names, self.terms.clone().unbind(), strict=True))
+        return terms | {"total": _KnownGradients.apply(terms["total"], self, *self.parameters)}
+
+
+class _KnownGradients(torch.autograd.Function):
+    """A loss whose gradients are worked out already, but for the factor that it is multiplied by."""
+
+    @staticmethod
+    def forward(ctx: Any, total: Tensor, replay: Replay, *parameters: Tensor) -> Tensor:
+        ctx.replay = replay
+        return total.clone()
+
+    @staticmethod
+    def backward(ctx: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *torch._foreach_mul(ctx.replay.gradients, factor / ctx.replay.scale)
+
+
+def captured(run: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
+    """A function that repeats `run`'s kernels, and the tensors that they write."""
+    torch.cuda.empty_cache()  # What the eager passes held is of no use to another stream.
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(2):  # Libraries pick their kernels and workspaces on first use.
+            run()
+        torch.cuda.set_sync_debug_mode("error")  # No graph can hold a wait. Fail here, where CUDA takes no harm.
+        try:
+            run()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        # Only this thread's calls can spoil the capture: the loader's and NCCL's go on meanwhile.
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:  # `torch.cuda.graph` would stay in the side stream after a failure.
+            outputs = run()
+        finally:
+            try:
+                graph.capture_end()
+            except RuntimeError as error:  # Its memory is now lost, and the generator may refuse every later draw.
+                raise RunError(
+                    f"CUDA could not capture the step, and this process cannot go on: {str(error).splitlines()[0]}\n"
+                    "Add train.compile=false, which resumes the same run in eager mode."
+                ) from error
+    return graph.replay, outputs

@@ -20,7 +20,7 @@ _GPU_SHARE = 0.75
 """Of a GPU's free memory, for a training step. The rest is for making samples, validation and fragmentation."""
 
 
-def made_up_batch(count: int, side: int = 64) -> Batch:
+def made_up_batch(count: int, side: int = 64, device: torch.device | str = "cpu") -> Batch:
     """Noise with a darkened box. Every second sample is given its mask."""
     rng = np.random.default_rng(0)
 
@@ -30,7 +30,7 @@ def made_up_batch(count: int, side: int = 64) -> Batch:
     shadow = torch.zeros(count, 1, side, side, dtype=torch.bool)
     shadow[..., side // 4 : side // 2, side // 8 : side // 2] = True
     target, yes = 0.3 + 0.5 * noise(3), torch.ones(count, dtype=torch.bool)
-    return Batch(
+    batch = Batch(
         image=torch.where(shadow, target / 2, target),
         target=target,
         prompt=noise(CHANNELS),
@@ -44,6 +44,7 @@ def made_up_batch(count: int, side: int = 64) -> Batch:
         relit=yes,
         seed=torch.arange(1, count + 1),
     )
+    return Batch(*(field.to(device) for field in batch))
 
 
 @contextmanager
@@ -66,9 +67,8 @@ def samples_that_fit(
     def peak(objective: Objective, count: int) -> float:
         torch.cuda.reset_peak_memory_stats(device)
         try:
-            batch = Batch(*(torch.cat([field.to(device)] * count) for field in made_up_batch(1, config.data.size)))
             with precision():
-                total = objective(batch)["total"]
+                total = objective(made_up_batch(count, config.data.size, device))["total"]
             total.backward()
         except RuntimeError as error:
             if is_oom_error(error):
