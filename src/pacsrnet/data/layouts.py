@@ -5,13 +5,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pacsrnet.data.lists import SUFFIXES, apply_lists, find_lists
+from pacsrnet.data.lists import apply_lists, find_lists
 from pacsrnet.data.pair import Pair, sample_name
 from pacsrnet.data.parts import SUBJECT_FOLDERS, Part, find_parts, inside, kind_of, subfolders
 from pacsrnet.data.split_names import SPLITS, split_of, splits_named, words
 from pacsrnet.data.unused import holds_data, in_a_line, unused_in
 from pacsrnet.errors import InputError
 from pacsrnet.files import entries
+from pacsrnet.pictures.plain import SUFFIXES
 
 _LAYOUTS = (
     "The layouts are DESOBAv2 (shadow_imgs, shadowfree_imgs, object_masks, shadow_masks), "

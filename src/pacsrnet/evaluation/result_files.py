@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from pacsrnet.data.folder import Folder
-from pacsrnet.data.lists import SUFFIXES
 from pacsrnet.data.pair import sample_name
 from pacsrnet.data.sample import Sample
 from pacsrnet.errors import InputError, listed
 from pacsrnet.evaluation import protocol
 from pacsrnet.files import files_in
-from pacsrnet.pictures.plain import read_picture
+from pacsrnet.pictures.plain import SUFFIXES, read_picture
 from pacsrnet.pictures.view import resize
 
 _NUMBERED = re.compile(r"\d+_(\d+)_sr")

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pacsrnet.data.config import ScenesConfig
-from pacsrnet.data.lists import SUFFIXES
 from pacsrnet.data.scenes.photographic.cutouts import read_cutout
 from pacsrnet.errors import InputError
 from pacsrnet.files import files_in
-from pacsrnet.pictures.plain import read_picture
+from pacsrnet.pictures.plain import SUFFIXES, read_picture
 
 
 @dataclass(frozen=True, eq=False)
