@@ -85,7 +85,7 @@ def test_compiled_blocks_hold_no_sort_and_give_the_same_gradients():
 def test_recomputing_activations_keeps_the_gradients():
     found, calls, batch = [], [], made_up_batch(2, 32)
     with seeded_objective(SMOKE) as objective:
-        objective.network.removal.body.encoder[0][0].register_forward_pre_hook(lambda *_: calls.append(len(found)))
+        objective.network.removal.body.encoder[-1][0].register_forward_pre_hook(lambda *_: calls.append(len(found)))
         for recompute in (False, True):
             training_pass = acceleration.TrainingPass(objective, TrainConfig(activation_checkpointing=recompute), CPU)
             found.append(gradients(objective, training_pass.form, batch))

@@ -1,5 +1,6 @@
 """The network's shape. Weights files carry it, so a new field needs a default that keeps old weights the same."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -14,7 +15,6 @@ OUR_PARTS = {
 }
 LARGEST_WINDOW = 32
 """Attention's memory grows with its square: sixteen times the paper's."""
-_MOST_PARAMETERS = 10**9
 _RANGES = {"widths": (1, 4096), "depths": (0, 64), "heads": (1, 128)}
 
 
@@ -88,11 +88,8 @@ class ModelConfig:
                 check_size(f"Each of model.{name}", value, *_RANGES[name.rpartition("_")[2]])
         for name, most in (("stride", 16), ("window", LARGEST_WINDOW), ("expansion", 16)):
             check_size(f"model.{name}", getattr(self, name), 1, most)
-        check_size("The multiple that model.stride and the number of scales pad to", self.size_multiple, 1, 1024)
+        check_size("The padding multiple, from model.stride and the number of scales,", self.size_multiple, 1, 1024)
         if any(width % heads for width, heads in zip(self.removal_widths, self.heads, strict=True)):
             raise InputError("Each of model.removal_widths must be a multiple of its entry in model.heads.")
-        if (count := self.least_parameters()) > _MOST_PARAMETERS:
-            raise InputError(
-                f"The network would have over {count / 1e6:,.0f} M parameters, and the limit is "
-                f"{_MOST_PARAMETERS / 1e6:,.0f} M. Lower its widths or depths, or model.expansion."
-            )
+        millions = math.ceil(self.least_parameters() / 1e6)
+        check_size("The network's millions of parameters, from its widths and depths,", millions, 0, 1000)

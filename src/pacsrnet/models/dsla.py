@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.layers import Convolution, PixelNorm, linear
+from pacsrnet.models.layers import PixelNorm, linear
 from pacsrnet.models.shuffle import Shuffle
 
 
@@ -48,7 +48,7 @@ class GatedFeedForward(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.expand = linear(width, hidden)
-        self.local = Convolution(hidden, hidden, 3, padding=1, groups=hidden)
+        self.local = nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden)
         self.gate = linear(width, hidden)
         self.project = linear(hidden, width)
 

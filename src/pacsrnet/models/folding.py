@@ -16,39 +16,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pacsrnet.models.dsla import DenseSparseAttention, GatedFeedForward
+from pacsrnet.models.dsla import DenseSparseAttention
 from pacsrnet.models.layers import cropped, padded
-from pacsrnet.models.sfi import SpatialFrequencyInteraction
+from pacsrnet.models.sfi import FrequencyBranch, SpatialFrequencyInteraction
 from pacsrnet.provenance import syntax_hash
 
 Network = TypeVar("Network", bound=nn.Module)
 Kernel = tuple[Tensor, Tensor]
 """A convolution's weight and bias."""
-_WINDOWS, _ROWS = 320, 64
-"""How much of a map a CPU works on at a time."""
 DERIVED_FROM = {
-    "pacsrnet.models.dsla": "9d0b83f6a7e5",
-    "pacsrnet.models.layers": "673604c76fef",
-    "pacsrnet.models.sfi": "12f1fb78cd4b",
+    "pacsrnet.models.dsla": "ff078ad54082",
+    "pacsrnet.models.layers": "63677d49f225",
+    "pacsrnet.models.sfi": "0d32fa498c00",
 }
 """Each file's `syntax_hash`. Record a new one only after checking that the forms still follow from that file."""
-_KERNELS = {"c1": 3, "c3": 1, "frequency.c2": 1, "aggregate": 1, "expand": 1, "local": 3, "gate": 1, "project": 1}
-_OTHER_LAYERS = {"frequency": "FrequencyBranch", "frequency.dwt": "Wavelet"}
-
-
-def _cache_bound(tensor: Tensor) -> bool:
-    """A GPU wants few large operations instead, and a compiler tiles them itself."""
-    return tensor.is_cpu and not torch.compiler.is_compiling()
+_KERNELS = {"c1": 3, "c3": 1, "frequency.c2": 1, "aggregate": 1}
 
 
 class OneSoftmax(DenseSparseAttention):
     """Eqs. 5-7 with one softmax: s is d, zeroed where the score is not positive, and renormalised."""
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, omega: Tensor) -> Tensor:
-        groups = min(len(q), q.shape[:-2].numel() // _WINDOWS) if _cache_bound(q) else 1
-        if groups > 1:
-            parts = zip(q.chunk(groups), k.chunk(groups), v.chunk(groups), strict=True)
-            return torch.cat([self.forward(*some, omega) for some in parts])
         scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-2, -1)
         d = scores.softmax(dim=-1)
         kept = torch.ops.aten.threshold_backward(d, scores.detach(), 0)  # d where the score is positive, else 0
@@ -57,20 +45,6 @@ class OneSoftmax(DenseSparseAttention):
         share = omega[1] / kept.sum(dim=-1, keepdim=True).clamp_min(0.5 / scores.shape[-1])
         weights = omega[0] * d if d.requires_grad else d.mul_(omega[0])
         return weights.addcmul_(share, kept).to(v.dtype) @ v
-
-
-class FeedForwardInStrips(GatedFeedForward):
-    """For inference on a CPU: strips of rows, each with the row above and below it, whose wide maps stay in cache."""
-
-    def forward(self, features: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not _cache_bound(features) or _is_hooked(self):
-            return super().forward(features)
-        rows, strips = features.shape[2], []
-        for top in range(0, rows, _ROWS):
-            strip = features[:, :, max(0, top - 1) : top + _ROWS + 1]
-            hidden = F.silu(self.local(self.expand(strip)), inplace=True).mul_(self.gate(strip))
-            strips.append(self.project(hidden)[:, :, min(1, top) : min(1, top) + _ROWS])
-        return torch.cat(strips, dim=2) if len(strips) > 1 else strips[0]
 
 
 class FoldedInteraction(SpatialFrequencyInteraction):
@@ -91,7 +65,7 @@ class FoldedInteraction(SpatialFrequencyInteraction):
         spatial = (weight + residuals).permute(0, 3, 1, 2), bias
         if self.frequency is None:
             return [spatial]
-        c2, to_pixels = self.frequency.c2, self.frequency.dwt.basis.T
+        c2, to_pixels = self.frequency.c2, self.frequency.basis.T
         assert c2.bias is not None
         weight = c2.weight.flatten(1) + torch.eye(4 * width, dtype=c2.weight.dtype, device=c2.weight.device)
         weight = shares[0] @ (to_pixels @ weight.reshape(4, -1)).view(4, width, -1)  # A and I after C2 and its residual
@@ -122,7 +96,7 @@ def twin(module: Network, change: Callable[[nn.Module], None]) -> Network:
 
 def with_fast_forms(network: Network, fold: bool = True) -> Network:
     """A twin of the network, in which each unedited module has its faster form. `fold` is SFI's form."""
-    forms: dict[type, type[nn.Module]] = {DenseSparseAttention: OneSoftmax, GatedFeedForward: FeedForwardInStrips}
+    forms: dict[type, type[nn.Module]] = {DenseSparseAttention: OneSoftmax}
     if fold:
         forms[SpatialFrequencyInteraction] = FoldedInteraction
 
@@ -164,13 +138,13 @@ def _is_hooked(module: nn.Module) -> bool:
 
 def _is_as_built(name: str, layer: nn.Module) -> bool:
     if not isinstance(layer, nn.Conv2d):
-        return type(layer).__name__ == _OTHER_LAYERS.get(name)
+        return type(layer) is FrequencyBranch and name == "frequency"
     side = _KERNELS.get(name, 0)
     return (
         (layer.kernel_size, layer.padding, layer.padding_mode) == ((side, side), (side // 2, side // 2), "zeros")
         and layer.stride == layer.dilation == (1, 1)
-        and layer.groups == (layer.in_channels if name == "local" else 1)
-        and (layer.in_channels == layer.out_channels or name in ("aggregate", "expand", "gate", "project"))
+        and layer.groups == 1
+        and (layer.in_channels == layer.out_channels or name == "aggregate")
         and layer.bias is not None
     )
 

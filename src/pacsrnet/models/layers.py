@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,30 +10,14 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 
-class _BiasGradient(torch.autograd.Function):
-    """Gives a convolution's bias its gradient by a plain sum. oneDNN's own takes as long as the weights' gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, result: Tensor, bias: Tensor) -> Tensor:
-        ctx.mark_dirty(result)  # So that it is passed on as it is, and not as a view.
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        return gradient, gradient.permute(0, 2, 3, 1).flatten(0, 2).sum(dim=0)
-
-
 class Convolution(nn.Conv2d):
-    """`nn.Conv2d`, by oneDNN's faster routes for a large map on a CPU."""
+    """`nn.Conv2d`. On one thread, torch gives oneDNN a 1x1 kernel only if it is dilated, which changes nothing else."""
 
     def forward(self, features: Tensor) -> Tensor:
         large = features.is_cpu and features.numel() > 2**15 and not torch.compiler.is_compiling()
-        if not large or self.bias is None or self.padding_mode != "zeros":
+        if not large or self.kernel_size != (1, 1) or self.bias is None or self.padding_mode != "zeros":
             return super().forward(features)
-        # On one thread, torch gives oneDNN a 1x1 kernel only if it is dilated, which changes nothing else about it.
-        dilation = (2, 2) if self.kernel_size == (1, 1) else self.dilation
-        result = F.conv2d(features, self.weight, self.bias.detach(), self.stride, self.padding, dilation, self.groups)
-        return _BiasGradient.apply(result, self.bias) if torch.is_grad_enabled() else result
+        return F.conv2d(features, self.weight, self.bias, self.stride, self.padding, (2, 2), self.groups)
 
 
 def linear(inputs: int, outputs: int) -> nn.Conv2d:
@@ -129,7 +112,7 @@ class UNet(nn.Module):
         )
         self.down = nn.ModuleList(conv3(fine, coarse, stride=2) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(linear(coarse, fine) for fine, coarse in pairwise(widths))
-        self.merge = nn.ModuleList(Convolution(fine, fine, 3, padding=1) for fine in widths[:-1])
+        self.merge = nn.ModuleList(conv3(fine, fine) for fine in widths[:-1])
 
     def forward(
         self, features: Tensor, guidance: Sequence[Tensor] = (), extras: Sequence[Sequence[object]] = ()

@@ -1,14 +1,18 @@
-"""The shadow removal module (section 3.3): relight what the mask covers."""
+"""The shadow removal module (section 3.3): relight what the mask covers.
+
+`light_ratio` and `mend` are not the paper's. The small recipes add them, and both read the mask's border.
+"""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor, int64, nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from pacsrnet.models.border import MAPS, light_ratio, mend
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.layers import UNet, channels_last, linear, picture_features, stem
+from pacsrnet.models.layers import UNet, channels_last, linear, log_light, picture_features, resized, stem
 from pacsrnet.models.shuffle import Shuffle, shuffles
 from pacsrnet.parts import build
 
@@ -24,7 +28,7 @@ class RemovalModule(nn.Module):
         guided = zip(config.prompt_widths, widths, strict=True) if config.prompt_aware and config.guidance else ()
         self.guidance = nn.ModuleList(linear(source, width) for source, width in guided)
         self.body = UNet(widths, config.removal_depths, block)
-        self.maps = [3, 3, 3, int(config.light_ratio), MAPS * config.mending]
+        self.maps = [3, 3, 3, int(config.light_ratio), 4 * config.mending]
         self.head = nn.Conv2d(widths[0], sum(self.maps) * config.stride**2, 3, padding=1)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)  # The module starts as the identity.
@@ -41,7 +45,7 @@ class RemovalModule(nn.Module):
         features = self.body(features, guidance, self._shuffles(features, seeds))[0]
 
         # A shadow multiplies light, so the head gives a log gain. Its masked part has sharp edges for free.
-        maps = nn.functional.pixel_shuffle(self.head(features).contiguous(), self.stride).float()
+        maps = F.pixel_shuffle(self.head(features).contiguous(), self.stride).float()
         masked, anywhere, offset, trust, seam = maps.split(self.maps, dim=1)
         if self.ratio is not None:
             masked = masked + trust * ratio
@@ -55,4 +59,59 @@ class RemovalModule(nn.Module):
         if not any(getattr(block, "takes_shuffle", False) for _, stage in stages for block in stage):
             return []
         plan = [((finest.shape[2] >> scale, finest.shape[3] >> scale), len(stage)) for scale, stage in stages]
-        return shuffles(finest.new_zeros(len(finest), dtype=int64) if seeds is None else seeds, plan, self.window)
+        return shuffles(finest.new_zeros(len(finest)).long() if seeds is None else seeds, plan, self.window)
+
+
+def light_ratio(image: Tensor, mask: Tensor) -> Tensor:
+    """Per colour, the mean log light just outside the mask minus that just inside it, as B x 3 x 1 x 1.
+
+    The border itself is left out, being half lit. An empty or full mask gives zero.
+    """
+    light, mask = F.avg_pool2d(log_light(image), 2), F.avg_pool2d(mask.detach(), 2)
+    edge = _blurred(mask, (1, 3), (3, 1))
+    near = _blurred(mask, (1, 7), (7, 1), (1, 7), (7, 1))
+    border = near * (1 - near)
+    inside, outside = border * (mask * edge) ** 3, border * (1 - edge) ** 8
+    sums = [weights.sum(dim=(2, 3), keepdim=True) for weights in (inside, outside)]
+    dark = (light * inside).sum(dim=(2, 3), keepdim=True) / (sums[0] + 1e-6)
+    lit = (light * outside).sum(dim=(2, 3), keepdim=True) / (sums[1] + 1e-6)
+    evidence = torch.minimum(*sums)
+    return (lit - dark) * evidence / (evidence + 0.01)
+
+
+def spread(values: Tensor, weights: Tensor, floor: float = 0.02) -> Tensor:
+    """Push-pull interpolation: `values` where the weights are well over `floor`, and elsewhere their surroundings'."""
+    levels = [torch.cat([values * weights, weights], dim=1)]
+    while min(levels[-1].shape[2:]) > 2:
+        levels.append(F.avg_pool2d(levels[-1], 2, ceil_mode=True))
+    total = levels[-1].mean(dim=(2, 3), keepdim=True)
+    estimate = total[:, :-1] / (total[:, -1:] + 1e-6)
+    for depth, level in reversed(list(enumerate(levels))):
+        prior = floor / 2**depth
+        estimate = (level[:, :-1] + prior * resized(estimate, level)) / (level[:, -1:] + prior)
+    return estimate
+
+
+def mend(relit: Tensor, mask: Tensor, logits: Tensor) -> Tensor:
+    """Match the shadow's colour to the ground around it, and fill in its outline.
+
+    `logits` (B x 4 x H x W) say, for each pixel, in this order:
+    whether it shows the ground's own colour; whether the ground is the same on both sides of the border there;
+    how much of the step across the border to take out; and whether to replace it with the ground around it.
+    """
+    usable, same_ground, matched, filled = logits.split(1, dim=1)
+    small, inside = F.avg_pool2d(relit, 2), F.avg_pool2d(mask, 2)
+    near, weight = _blurred(inside, (3, 3)), (3 * F.avg_pool2d(usable, 2)).sigmoid() ** 2
+    around = spread(small, (1 - near) ** 4 * (1 - inside) * weight)
+    step = around - spread(small, (inside * near) ** 2 * weight)
+    step = spread(step, 4 * near * (1 - near) * (2 * F.avg_pool2d(same_ground, 2)).sigmoid(), floor=0.01)
+    relit = relit + mask * resized(step, relit) * (2 * matched).sigmoid()
+
+    border = _blurred(mask, (5, 5))
+    return torch.lerp(relit, resized(around, relit), (3 * filled - 3 + 8 * border * (1 - border)).sigmoid())
+
+
+def _blurred(mask: Tensor, *boxes: tuple[int, int]) -> Tensor:
+    for rows, columns in boxes:
+        mask = F.avg_pool2d(mask, (rows, columns), 1, (rows // 2, columns // 2), count_include_pad=False)
+    return mask

@@ -1,7 +1,6 @@
 """Spatial-frequency interaction (section 3.2, Eqs. 2-4)."""
 
 import warnings
-from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +12,6 @@ from pacsrnet.models.layers import PixelNorm, cropped, linear, padded
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
     from pytorch_wavelets import DWTForward
-
-
-class FrequencyBranch(nn.Module):
-    """The layers that `model.sfi=false` leaves out."""
-
-    def __init__(self, width: int, haar: bool) -> None:
-        super().__init__()
-        self.dwt = Wavelet(haar)
-        self.c2 = linear(4 * width, 4 * width)
 
 
 class SpatialFrequencyInteraction(nn.Module):
@@ -37,10 +27,10 @@ class SpatialFrequencyInteraction(nn.Module):
     def forward(self, f: Tensor) -> Tensor:
         if self.frequency is None:
             return self.aggregate(f + self.c3(self.c1(f)))
-        dwt, c2 = self.frequency.dwt, self.frequency.c2
+        dwt, idwt, c2 = self.frequency.dwt, self.frequency.idwt, self.frequency.c2
         e, z = dwt(f), self.c1(f)  # Eq. 2
         g, h = e + c2(e), f + self.c3(z)  # Eq. 3
-        t = self.aggregate(torch.cat([dwt.inverse(g, f.shape[2:]), h], dim=1))  # Eq. 4
+        t = self.aggregate(torch.cat([idwt(g, f.shape[2:]), h], dim=1))  # Eq. 4
         return t
 
 
@@ -59,34 +49,30 @@ class SFIBlock(nn.Module):
         return features + self.project(F.silu(self.interaction(f)) * self.gate(f))
 
 
-@cache
-def haar_basis() -> list[list[float]]:
-    """The DWT of one 2x2 patch as an orthogonal matrix, bands by pixels: the library's response to four impulses."""
-    with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-        low, (high,) = DWTForward(J=1, wave="haar", mode="zero")(torch.eye(4).view(4, 1, 2, 2))
-    return torch.cat([low.view(4, 1), high.view(4, 3)], dim=1).T.tolist()
-
-
-class Wavelet(nn.Module):
-    """D and I of Eqs. 2 and 4: B x C x H x W to B x 4C x H/2 x W/2, in the order LL, LH, HL, HH.
+class FrequencyBranch(nn.Module):
+    """What `model.sfi=false` leaves out: C2, and the Haar transform D with its inverse I.
 
     It applies pytorch-wavelets' filters as a matrix, because that library's layers fail under autocast, the compiler
-    and ONNX export. Without `haar`, the four bands are the patch's four pixels as they are. An odd side is padded
-    with zeros.
+    and ONNX export. Without `haar`, the four bands are a 2x2 patch's four pixels as they are.
     """
 
     basis: Tensor
 
-    def __init__(self, haar: bool = True) -> None:
+    def __init__(self, width: int, haar: bool) -> None:
         super().__init__()
-        self.register_buffer("basis", torch.tensor(haar_basis()) if haar else torch.eye(4), persistent=False)
+        with torch.device("cpu"), torch.autocast("cpu", enabled=False):  # The library's response to four impulses.
+            low, (high,) = DWTForward(J=1, wave="haar", mode="zero")(torch.eye(4).view(4, 1, 2, 2))
+        bands_by_pixels = torch.cat([low.view(4, 1), high.view(4, 3)], dim=1).T.tolist()
+        self.register_buffer("basis", torch.tensor(bands_by_pixels) if haar else torch.eye(4), persistent=False)
+        self.c2 = linear(4 * width, 4 * width)
 
-    def forward(self, f: Tensor) -> Tensor:
+    def dwt(self, f: Tensor) -> Tensor:
+        """B x C x H x W to B x 4C x H/2 x W/2, in the order LL, LH, HL, HH. An odd side is padded with zeros."""
         patches = padded(f, 2, "constant").permute(0, 2, 3, 1).unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
         bands = torch.einsum("kyx,bhywxc->bhwkc", self.basis.view(4, 2, 2), patches)
         return bands.flatten(3).permute(0, 3, 1, 2)
 
-    def inverse(self, g: Tensor, size: torch.Size) -> Tensor:
+    def idwt(self, g: Tensor, size: torch.Size) -> Tensor:
         bands = g.permute(0, 2, 3, 1).unflatten(3, (4, -1))
         patches = torch.einsum("kyx,bhwkc->bhywxc", self.basis.view(4, 2, 2), bands)
         return cropped(patches.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2), size)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import check_size
-from pacsrnet.models.layers import Convolution, channels_last, conv3, initialise, linear, resized
+from pacsrnet.models.layers import channels_last, conv3, initialise, linear, resized
 
 HALF = 8
 """The invertible features are two halves of this many channels."""
@@ -100,7 +100,7 @@ class DenseBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, pointwise: bool = False) -> None:
         super().__init__()
         self.first, self.second = HalfNormBlock(inputs, 16), HalfNormBlock(16, 16)
-        self.fuse = Convolution(inputs + 32, outputs, 1, bias=False) if pointwise else conv3(inputs + 32, outputs)
+        self.fuse = nn.Conv2d(inputs + 32, outputs, 1, bias=False) if pointwise else conv3(inputs + 32, outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         first = F.leaky_relu(self.first(features), 0.2)

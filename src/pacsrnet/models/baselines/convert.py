@@ -212,7 +212,5 @@ def convert(method: str, path: Path) -> Weights:
 def write_converted(method: str, checkpoint: Path, output: Path) -> None:
     """An earlier conversion of the same checkpoint may be replaced, but no other file."""
     weights = convert(method, checkpoint)
-    refuse_overwrite(
-        output, "Name another file with -o.", lambda path: read_weights(path)[0]["origin"] == weights.origin
-    )
+    refuse_overwrite(output, "Name another file with -o.", lambda old: read_weights(old)[0]["origin"] == weights.origin)
     weights.save(output)

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
-import numpy as np
 import torch
 from lightning.pytorch.utilities.memory import garbage_collection_cuda, is_oom_error
-from torch import Tensor
 
 from pacsrnet.config.schema import Config
 from pacsrnet.data.batch import Batch
@@ -22,18 +21,14 @@ _GPU_SHARE = 0.75
 
 def made_up_batch(count: int, side: int = 64, device: torch.device | str = "cpu") -> Batch:
     """Noise with a darkened box. Every second sample is given its mask."""
-    rng = np.random.default_rng(0)
-
-    def noise(channels: int) -> Tensor:
-        return torch.from_numpy(rng.random((count, channels, side, side), np.float32))
-
+    noise = partial(torch.rand, generator=torch.Generator().manual_seed(0))
     shadow = torch.zeros(count, 1, side, side, dtype=torch.bool)
     shadow[..., side // 4 : side // 2, side // 8 : side // 2] = True
-    target, yes = 0.3 + 0.5 * noise(3), torch.ones(count, dtype=torch.bool)
+    target, yes = 0.3 + 0.5 * noise(count, 3, side, side), torch.ones(count, dtype=torch.bool)
     batch = Batch(
         image=torch.where(shadow, target / 2, target),
         target=target,
-        prompt=noise(CHANNELS),
+        prompt=noise(count, CHANNELS, side, side),
         shadow=shadow,
         all_shadows=shadow | shadow.flip(3),
         subjects=shadow.flip(2),
