@@ -13,8 +13,8 @@ import pytest
 import torch
 from helpers import ROOT, save
 
-from pacsrnet.prompts.draw import exact_prompt
 from pacsrnet.prompts.encode import encode
+from pacsrnet.prompts.kinds import exact_prompt
 
 pytestmark = pytest.mark.slow
 

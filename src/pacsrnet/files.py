@@ -27,8 +27,15 @@ def identity(path: Path) -> object:
     return (target.stat().st_dev, target.stat().st_ino) if target.exists() else str(target).casefold()
 
 
-def refuse_overwrite(path: Path, way_out: str, is_own: Callable[[Path], object] = lambda _: False) -> None:
-    """The one overwrite rule: unless the user says otherwise, a command replaces only its own earlier output."""
+def refuse_overwrite(
+    path: Path, way_out: str, is_own: Callable[[Path], object] = lambda _: False, inputs: Collection[object] = ()
+) -> None:
+    """The one overwrite rule: unless the user says otherwise, a command replaces only its own earlier output.
+
+    It never replaces one of its `inputs`, which are given by their `identity`.
+    """
+    if inputs and identity(path) in inputs:
+        raise InputError(f"{path} is an input, and inputs are never overwritten. Write somewhere else.")
     with suppress(InputError, OSError):
         if not real(path).exists() or is_own(real(path)):
             return

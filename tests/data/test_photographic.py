@@ -28,7 +28,7 @@ from pacsrnet.data.training_data import TrainingData
 from pacsrnet.errors import InputError
 from pacsrnet.models.weights import load_weights
 from pacsrnet.pictures.plain import read_picture
-from pacsrnet.prompts.encode import EVERYTHING, SHADOW, STROKE, SUBJECT
+from pacsrnet.prompts.kinds import EVERYTHING, SHADOW, STROKE, SUBJECT
 
 MAGENTA = (255, 0, 255)
 

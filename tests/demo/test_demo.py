@@ -18,9 +18,9 @@ from starlette.testclient import TestClient
 
 from pacsrnet import AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowMask, ShadowRemover
 from pacsrnet.demo import app
-from pacsrnet.demo.steps import as_prompts
-from pacsrnet.inference.photo import Photo
+from pacsrnet.demo.editor import as_prompts
 from pacsrnet.models.weights import SHIPPED
+from pacsrnet.pictures.photo import Photo
 
 
 def client_of(remover):
@@ -106,13 +106,15 @@ def test_an_exported_brush_mask_is_read_as_it_was_painted(client, tool, corners,
     answer = client.post(f"/api/photos/{photo['id']}/download", json={"steps": steps, "what": "brushes"})
     exported = zipfile.ZipFile(io.BytesIO(answer.content)).read("photo-brush-1.png")
     [painted] = as_prompts(steps, height, width)
-    assert np.array_equal(Photo.read(ground(0)).read_mask(type(painted)(exported), []), painted.mask)
+    assert np.array_equal(
+        Photo.read(ground(0)).read_mask(exported, "The mask", shadow=tool == "brush")[0], painted.mask
+    )
 
 
-def test_uploads_are_bounded(client, monkeypatch):
-    monkeypatch.setattr(app, "MOST_UPLOAD_BYTES", 100)
-    assert upload(client).status_code == 413
-    assert client.post("/api/photos", content=iter([b"x" * 80, b"x" * 80])).status_code == 413
+def test_requests_are_bounded(client):
+    assert upload(client, headers={"content-length": str(500 * 10**6 + 1)}).status_code == 413
+    undeclared = iter([b" " * 10**6] * 5)
+    assert client.post(f"/api/photos/{upload(client).json()['id']}/result", content=undeclared).status_code == 413
 
 
 @pytest.mark.parametrize("limit", [("MOST_PHOTOS", 2), ("MOST_PIXELS", 2 * 32 * 40)])

@@ -492,9 +492,10 @@ def test_a_twelve_megapixel_heic_is_edited_at_full_size(tabs, remover):
 
 def test_the_example_is_read_at_once_and_a_click_outlines_its_subject(tabs, monkeypatch):
     remover, embedded = ShadowRemover.from_pretrained(), []
-    embed = remover.segmenter.embed
-    monkeypatch.setattr(remover.segmenter, "embed", lambda *given: embedded.append(1) or embed(*given))
-    monkeypatch.setattr(type(remover.segmenter), "downloaded", False)
+    read = remover.segmenter.read
+    monkeypatch.setattr(remover.segmenter, "read", lambda *given: embedded.append(1) or read(*given))
+    remover.segmenter.load()
+    monkeypatch.setattr(type(remover.segmenter), "folder", None)
     x, y = (round(value * 1500 / 480) for value in VASE)
     with serving(remover) as address:
         tab = tabs(address)

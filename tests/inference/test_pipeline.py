@@ -1,26 +1,25 @@
 """The stages of `ShadowRemover`: choosing the subject, locating its shadow, and finishing at full resolution."""
 
+import pickle
 from dataclasses import replace
 from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
-from helpers import ROOT, box, ground, shaded
+from helpers import ROOT, box, shaded
 from PIL import Image
 
 from pacsrnet import AllShadows, Dot, InputError, Settings, ShadowMask, SubjectMask
-from pacsrnet.inference import finish as finishing
-from pacsrnet.inference.casts import evened
-from pacsrnet.inference.extent import settled
-from pacsrnet.inference.framing import Box, carried
-from pacsrnet.inference.locate import Locator
-from pacsrnet.inference.network import Flipped, Maps
-from pacsrnet.inference.relight import Relit
-from pacsrnet.inference.subjects import Candidate, OnBackground, whole_subject
-from pacsrnet.pictures.masks import distance_to
+from pacsrnet.inference.finish.patch import finish
+from pacsrnet.inference.finish.relight import Relit
+from pacsrnet.inference.finish.traces import evened
+from pacsrnet.inference.locate.extent import settled
+from pacsrnet.inference.locate.locator import Locator
+from pacsrnet.inference.locate.subjects import Candidate, OnBackground, whole_subject
+from pacsrnet.inference.network import Maps
+from pacsrnet.pictures.regions import distance_to
 from pacsrnet.pictures.view import View
-from pacsrnet.prompts.encode import encode
 
 
 def read(name, mode="RGB"):
@@ -28,6 +27,10 @@ def read(name, mode="RGB"):
 
 
 SHADOW, SUBJECT = read("scene-shadow.png", "L") > 127, read("subject-mask.png", "L") > 127
+
+
+def kinds(result):
+    return [notice.kind for notice in result.notices]
 
 
 def traces(picture, shadow, subject):
@@ -70,7 +73,7 @@ def test_a_mask_that_leaves_no_lit_ground_changes_nothing_and_says_so(remover, l
     photo = np.full((96, 128, 3), level, np.uint8)
     for mask in (np.ones((96, 128), bool), box(30, 30, 70, 70, 96, 128)):
         result = remover.predict(photo, ShadowMask(mask))
-        assert np.array_equal(result.image, photo) and not result.found and "no lit ground" in result.notices[0]
+        assert np.array_equal(result.image, photo) and not result.found and kinds(result) == ["no_lit_ground"]
 
 
 def test_finishing_darkens_nothing_whatever_the_network_answers():
@@ -98,22 +101,25 @@ def test_a_setting_out_of_range_is_named(wrong):
 
 
 def with_segmenter(remover, monkeypatch, answer):
-    monkeypatch.setattr(remover, "segmenter", SimpleNamespace(embed=lambda _: None, subject=lambda *_: answer))
+    monkeypatch.setattr(remover, "segmenter", SimpleNamespace(read=lambda photo: lambda points: answer))
 
 
 def test_a_dot_on_the_ground_or_on_a_shadow_changes_nothing_and_says_so(remover, monkeypatch):
     photo = read("scene.jpg")
     on_ground = remover.predict(photo, Dot(400, 60))
     with_segmenter(remover, monkeypatch, SHADOW)
-    for result, where in ((on_ground, "ground, sky or a wall"), (remover.predict(photo, Dot(300, 275)), "a shadow")):
+    for result, kind in ((on_ground, "on_background"), (remover.predict(photo, Dot(300, 275)), "on_shadow")):
         assert np.array_equal(result.image, photo) and not result.subject.any() and len(result.missed) == 1
-        assert f"seems to be on {where}" in result.notices[0]
+        assert kinds(result) == [kind]
 
 
 def test_a_fall_back_from_the_segmenter_is_said(remover, monkeypatch):
     with_segmenter(remover, monkeypatch, None)
     result = remover.predict(read("scene.jpg"), Dot(175, 200))
     assert result.notices == ("The segmenter found no subject for the dot at 175,200, so a rougher guess was used.",)
+    assert not result.missed
+    [notice] = pickle.loads(pickle.dumps(result.notices))
+    assert (notice.kind, notice.prompt) == ("not_segmented", Dot(175, 200))
     assert (result.mask[SHADOW] >= 0.5).mean() > 0.9
 
 
@@ -159,23 +165,24 @@ def test_shade_beside_a_shadow_joins_it_or_leaves_as_a_whole(beyond, light, clai
     shadow, nothing = box(20, 45, 60, 55, 100, 160), np.zeros((100, 160), bool)
     picture = np.select([shadow, beyond], [0.3, light], 0.8).astype(np.float32)[..., None].repeat(3, axis=2)
     maps = Maps(*np.float32([shadow + claimed * beyond, shadow | beyond, nothing]))
-    mask = settled(picture, maps, maps, nothing, nothing) >= 0.5
+    mask = settled(picture, maps, maps, nothing) >= 0.5
     assert mask[shadow].all() and mask[:, 65:][beyond[:, 65:]].mean() == pytest.approx(float(goes), abs=0.02)
 
 
-def test_the_view_widens_for_a_shadow_that_leaves_it(remover, monkeypatch):
+def test_the_view_widens_for_a_shadow_that_leaves_it(remover):
     subject, shadow = box(100, 100, 110, 140, 400, 400), box(111, 135, 200, 141, 400, 400)
-    monkeypatch.setattr(Locator, "look", lambda _, view, *__: Maps(*map(view.mask, (shadow, shadow, subject))))
-    locator = Locator(remover.network, remover.weights.usage, Settings(complete=False), ground(0, 400, 400))
-    found = locator.of_subject(SubjectMask(subject), Box.around(subject))
-    assert (carried(found.mask, found.view, View(0, 0, 400, 400, 400, 400))[shadow] >= 0.5).mean() > 0.9
+    photo = np.float32(np.dstack([shadow, shadow, subject]))  # It shows its own answer, to a network that reads it off.
+    oracle = SimpleNamespace(locate=lambda picture, *_: Maps(*picture.transpose(2, 0, 1)))
+    found = Locator(oracle, remover.weights.usage, Settings(complete=False), photo).find([SubjectMask(subject)]).shadow
+    assert (found.view.carried(found.mask, View(0, 0, 400, 400, 400, 400))[shadow] >= 0.5).mean() > 0.9
 
 
-def test_the_mirror_image_is_asked_with_the_mirrored_prompt():
-    asked = []
-    inner = SimpleNamespace(locate=lambda picture, planes: asked.append(planes) or Maps(*picture.transpose(2, 0, 1)))
-    assert np.array_equal(Flipped(inner).locate(ground(0), encode([Dot(9, 12)], 32, 40)).shadow, ground(0)[..., 0])
-    np.testing.assert_allclose(asked[0], encode([Dot(30, 12)], 32, 40), atol=1e-5)
+def test_the_mirror_image_is_asked_with_the_mirrored_prompt(remover):
+    picture = np.float32(read("scene.jpg")[::3, ::3] / 255)
+    mirrored = remover.network.locate(picture, [Dot(58, 66)], mirrored=True).shadow
+    of_the_mirror_image = remover.network.locate(picture[:, ::-1], [Dot(159 - 58, 66)]).shadow
+    assert mirrored.max() > 0.5
+    np.testing.assert_allclose(mirrored, of_the_mirror_image[:, ::-1], atol=1e-3)
 
 
 DISC = cv2.circle(np.zeros((512, 512), np.uint8), (250, 260), 130, 1, cv2.FILLED) > 0
@@ -186,23 +193,26 @@ def sand(deviation=8):
     return np.random.default_rng(0).normal(170, deviation, (512, 512, 1)).repeat(3, axis=2).round().astype(np.uint8)
 
 
-def perfect(photo, lit):
-    """The right answer at a quarter of the size, so that any error is the finishing's own."""
-    view = View(0, 0, 512, 512, 128, 128)
-    return Relit(view, view.picture(photo), view.picture(lit), view.mask(DISC), view.mask(NOTHING))
+def perfect(photo, lit, shadow=DISC, side=128):
+    """The right answer at a smaller size, so that any error is the finishing's own."""
+    view = View(0, 0, *shadow.shape, side, side)
+    return Relit(view, view.picture(photo), view.picture(lit), view.mask(shadow), view.mask(shadow & False))
 
 
-def finished(photo, lit, **settings):
-    result = photo.copy()
-    patch = finishing.finish(perfect(photo, lit), photo, None, False, Settings(**settings))
-    patch.apply(result, np.zeros(DISC.shape, np.float32))
+def finished(photo, lit, shadow=DISC, side=128, **settings):
+    result, patch = photo.copy(), finish(perfect(photo, lit, shadow, side), photo, None, False, Settings(**settings))
+    result[patch.place] = patch.pixels
     return result
 
 
-def test_finishing_keeps_the_grounds_own_texture_and_leaves_no_outline():
+@pytest.mark.parametrize("side", [64, 128])
+def test_finishing_keeps_the_grounds_own_texture_and_leaves_no_outline(side):
     lit = sand()
-    result, edge = finished(shaded(lit, DISC), lit), (distance_to(DISC) < 3) & (distance_to(~DISC) < 3)
-    assert np.corrcoef(result[200:300, 200:300].ravel(), lit[200:300, 200:300].ravel())[0, 1] > 0.95
+    photo, edge = shaded(lit, DISC), (distance_to(DISC) < 3) & (distance_to(~DISC) < 3)
+    result, small = finished(photo, lit, side=side), perfect(photo, lit, side=side)
+    bilinear = photo * cv2.resize(small.after / small.before, (512, 512))
+    assert np.corrcoef(result[200:300, 200:300].ravel(), lit[200:300, 200:300].ravel())[0, 1] > 0.98
+    assert np.square(result - lit.astype(float)).mean() < np.square(bilinear - lit).mean() / 2
     assert np.abs(cv2.blur(result - lit.astype(np.float32), (5, 5))[edge]).mean() < 2
     assert result[edge].std() == pytest.approx(8, rel=0.2)
 
@@ -236,11 +246,11 @@ def test_a_black_shadow_borrows_texture():
     assert traces(finished(photo, lit), DISC, NOTHING)[1] == pytest.approx(1, abs=0.15)
 
 
-def test_strips_meet_without_a_seam(monkeypatch):
-    lit = sand()
-    whole = finished(shaded(lit, DISC), lit)
-    monkeypatch.setattr(finishing, "_STRIP_PIXELS", 2**15)
-    assert np.abs(finished(shaded(lit, DISC), lit) - whole.astype(int)).mean(axis=(1, 2)).max() < 0.5
+def test_a_shadow_of_many_megapixels_has_no_seam_in_any_row():
+    shadow = box(100, 100, 2300, 2300, 2400, 2400)
+    lit = np.random.default_rng(0).normal(170, 8, (2400, 2400, 1)).round().astype(np.uint8).repeat(3, axis=2)
+    error = (finished(shaded(lit, shadow), lit, shadow, side=300) - np.float32(lit))[200:2200, 200:2200]
+    assert np.abs(error).mean(axis=(1, 2)).max() < np.abs(error).mean() + 0.2 < 1
 
 
 def test_a_cast_goes_but_other_ground_stays():

@@ -17,8 +17,8 @@ from pacsrnet.data.scenes.source import SceneSplit
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.scores import evaluate
 from pacsrnet.models.weights import SHIPPED
-from pacsrnet.prompts.draw import exact_prompt
 from pacsrnet.prompts.geometry import deepest_point
+from pacsrnet.prompts.kinds import exact_prompt
 
 
 def error(picture, sample):
@@ -59,11 +59,11 @@ def test_a_session_answers_as_separate_calls_do(remover, scene):
         )
 
 
-def test_undo_and_redo_run_no_network_but_an_edited_mask_does(remover, scene, monkeypatch):
+def test_undo_and_redo_run_no_network_but_an_edited_mask_does(remover, scene, request):
     session, brushed = remover.open(scene[2].image), scene[1].shadow.copy()
     prompts = [SubjectMask(scene[0].subjects[0]), ShadowMask(brushed), Keep(box(0, 0, 160, 320, 320, 320))]
-    expected, calls, remove = session.predict(prompts).image, [], remover.network.remove
-    monkeypatch.setattr(remover.network, "remove", lambda *arguments: calls.append(1) or remove(*arguments))
+    expected, calls = session.predict(prompts).image, []
+    request.addfinalizer(torch.nn.modules.module.register_module_forward_hook(lambda *_: calls.append(1)).remove)
     session.predict(prompts[:1])
     assert np.array_equal(session.predict([replace(each) for each in prompts]).image, expected) and not calls
     brushed[:5, :5] = True
@@ -244,8 +244,8 @@ def test_a_failed_download_says_so(tmp_path):
 @pytest.mark.slow
 def test_the_segmenter_reads_a_photo_once_and_finds_each_subject(scene, monkeypatch):
     remover, calls = ShadowRemover.from_pretrained(), []
-    embed = remover.segmenter.embed
-    monkeypatch.setattr(remover.segmenter, "embed", lambda pixels: calls.append(1) or embed(pixels))
+    read = remover.segmenter.read
+    monkeypatch.setattr(remover.segmenter, "read", lambda pixels: calls.append(1) or read(pixels))
     session = remover.open(scene[0].image)
     for sample in scene[:2]:
         for kind in ("dot", "line"):

@@ -16,7 +16,7 @@ from huggingface_hub import constants
 from safetensors.torch import save_file
 
 from pacsrnet import Dot, InputError, ShadowRemover
-from pacsrnet.inference.segmenter import NAME
+from pacsrnet.inference.locate.segmenter import NAME
 
 pytestmark = pytest.mark.slow
 

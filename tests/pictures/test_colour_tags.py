@@ -11,7 +11,7 @@ import pyvips
 from helpers import ROOT
 from PIL import Image
 
-from pacsrnet.inference.photo import Photo
+from pacsrnet.pictures.photo import Photo
 
 FILES = ROOT / "tests/files"
 SCENE = pyvips.Image.new_from_file(FILES / "scene.png").numpy()

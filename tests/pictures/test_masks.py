@@ -9,7 +9,7 @@ from helpers import ROOT, box, ground, save, shaded
 from PIL import Image
 
 from pacsrnet import InputError, Keep, ShadowMask, SubjectMask
-from pacsrnet.inference.pipeline import Step
+from pacsrnet.pictures.photo import Photo
 from pacsrnet.pictures.plain import read_mask
 
 PHOTO = np.array(Image.open(ROOT / "tests/files/scene.jpg"))
@@ -34,12 +34,9 @@ def one_pixel(alpha):
     return with_alpha(drawn(WHITE, BLACK), np.where(box(0, 0, 1, 1, *SHADOW.shape), alpha, 255))
 
 
-def checked(remover, prompt, photo=PHOTO):
-    """What the prompt's mask marks, and the notices."""
-    seen, session = [], remover.open(photo)
-    session._step = lambda group, _: seen.append(group[0].mask) or Step(None)
-    notices = session.predict(prompt).notices
-    return seen[0], notices
+def checked(prompt, photo=PHOTO):
+    """What the prompt's mask marks, and which part that is if it is not the usual one."""
+    return Photo.read(photo).read_mask(prompt.mask, "The mask", prompt.marks, shadow=prompt.on == "shadow")
 
 
 def forms(mask):
@@ -94,31 +91,31 @@ SMALL = two_way_forms(SHADOW) | {
 
 @pytest.mark.parametrize("extent", EXTENTS)
 @pytest.mark.parametrize("form", forms(SHADOW))
-def test_paint_marks_whatever_its_extent(remover, form, extent):
+def test_paint_marks_whatever_its_extent(form, extent):
     pixels = forms(EXTENTS[extent])[form]
     for kind in (Keep, SubjectMask, ShadowMask):
-        marked, notices = checked(remover, kind(pixels))
-        assert np.array_equal(marked, EXTENTS[extent]) and not notices
+        marked, unusual = checked(kind(pixels))
+        assert np.array_equal(marked, EXTENTS[extent]) and not unusual
     if pixels.ndim == 3:
         assert np.array_equal(read_mask(save("mask.png", pixels), PHOTO), EXTENTS[extent])
 
 
 @pytest.mark.parametrize("form", SMALL)
-def test_an_everyday_mask_is_read_as_the_clean_one(remover, form):
+def test_an_everyday_mask_is_read_as_the_clean_one(form):
     for kind in (Keep, ShadowMask):
-        marked, notices = checked(remover, kind(SMALL[form]))
-        assert np.array_equal(marked, SHADOW) and not notices
+        marked, unusual = checked(kind(SMALL[form]))
+        assert np.array_equal(marked, SHADOW) and not unusual
 
 
 @pytest.mark.parametrize("form", two_way_forms(BOX))
-def test_all_but_a_box_is_refused_until_the_user_says_which_part_marks(remover, form):
+def test_all_but_a_box_is_refused_until_the_user_says_which_part_marks(form):
     pixels = two_way_forms(~BOX)[form]
     usual, other = ("white", "black") if form.startswith("white") else ("opaque", "transparent")
     for kind in (Keep, SubjectMask):
         with pytest.raises(InputError, match=f"two ways.*--marks {usual} or --marks {other}"):
-            checked(remover, kind(pixels))
-        assert np.array_equal(checked(remover, kind(pixels, marks=usual))[0], ~BOX)
-        assert np.array_equal(checked(remover, kind(pixels, marks=other))[0], BOX)
+            checked(kind(pixels))
+        assert np.array_equal(checked(kind(pixels, marks=usual))[0], ~BOX)
+        assert np.array_equal(checked(kind(pixels, marks=other))[0], BOX)
 
 
 def test_the_command_takes_marks_for_the_mask_before_it(cli):
@@ -146,20 +143,21 @@ def test_a_wrong_value_of_marks_is_named(remover):
     ],
 )
 def test_the_photo_settles_a_shadow_in_black_on_white_and_that_is_said(remover, pixels, part):
-    marked, (notice,) = checked(remover, ShadowMask(pixels))
-    assert np.array_equal(marked, SHADOW) and f"with its {part} part as the shadow" in notice
+    assert np.array_equal(checked(ShadowMask(pixels))[0], SHADOW)
+    [notice] = remover.predict(PHOTO, ShadowMask(pixels)).notices
+    assert notice.kind == "mask_inverted" and f"with its {part} part as the shadow" in notice
 
 
 @pytest.mark.parametrize("shadow", [~box(60, 0, 120, 70, 90, 120), box(0, 0, 90, 90, 90, 120)])
-def test_the_photo_tells_a_huge_shadow_from_a_white_background(remover, shadow):
-    marked, notices = checked(remover, ShadowMask(shadow * np.uint8(255)), shaded(ground(1, 90, 120), shadow))
-    assert np.array_equal(marked, shadow) and not notices
+def test_the_photo_tells_a_huge_shadow_from_a_white_background(shadow):
+    marked, unusual = checked(ShadowMask(shadow * np.uint8(255)), shaded(ground(1, 90, 120), shadow))
+    assert np.array_equal(marked, shadow) and not unusual
 
 
-def test_black_on_white_that_the_photo_does_not_settle_is_refused(remover):
+def test_black_on_white_that_the_photo_does_not_settle_is_refused():
     mask = save("mask.png", ~box(330, 30, 450, 100, *SHADOW.shape))
     with pytest.raises(InputError, match="--marks white or --marks black"):
-        checked(remover, ShadowMask(mask))
+        checked(ShadowMask(mask))
 
 
 def test_a_data_sets_black_on_white_subject_is_read_and_a_half_white_one_refused():
@@ -170,23 +168,23 @@ def test_a_data_sets_black_on_white_subject_is_read_and_a_half_white_one_refused
 
 @pytest.mark.parametrize("extent", ["a shadow", "all but a box"])
 @pytest.mark.parametrize("form", list(forms(SHADOW))[:7])
-def test_a_mask_saved_as_jpeg_differs_only_at_its_edge(remover, form, extent):
+def test_a_mask_saved_as_jpeg_differs_only_at_its_edge(form, extent):
     mask = EXTENTS[extent]
     edge = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_GRADIENT, np.ones((7, 7), np.uint8)) > 0
-    assert np.array_equal(checked(remover, Keep(as_jpeg(forms(mask)[form])))[0][~edge], mask[~edge])
+    assert np.array_equal(checked(Keep(as_jpeg(forms(mask)[form])))[0][~edge], mask[~edge])
 
 
-def test_a_soft_mask_is_cut_at_half(remover):
+def test_a_soft_mask_is_cut_at_half():
     soft = cv2.GaussianBlur(SHADOW * np.uint8(255), (0, 0), 5)
     for pixels in (soft, soft[..., None] * np.uint8([1, 0, 0]), with_alpha(np.dstack([soft] * 3), soft)):
-        assert np.array_equal(checked(remover, Keep(pixels))[0], soft >= 128)
+        assert np.array_equal(checked(Keep(pixels))[0], soft >= 128)
 
 
-def test_a_photo_on_white_is_not_taken_for_its_own_mask(remover):
+def test_a_photo_on_white_is_not_taken_for_its_own_mask():
     product = drawn(ground(0, *SHADOW.shape) // 2, WHITE, box(20, 20, 120, 120, *SHADOW.shape))
     photo = shaded(product, SHADOW)
     for mask in (drawn(BLACK, WHITE), drawn(RED, WHITE), drawn(RED, photo)):
-        assert np.array_equal(checked(remover, ShadowMask(mask), photo)[0], SHADOW)
+        assert np.array_equal(checked(ShadowMask(mask), photo)[0], SHADOW)
 
 
 @pytest.mark.parametrize(
@@ -200,15 +198,15 @@ def test_a_photo_on_white_is_not_taken_for_its_own_mask(remover):
     ],
     ids=["a photo", "a grey photo", "two colours", "a cut-out on black", "paint on a grey copy"],
 )
-def test_what_the_rule_does_not_cover_is_refused_with_how_to_save_it(remover, pixels):
+def test_what_the_rule_does_not_cover_is_refused_with_how_to_save_it(pixels):
     with pytest.raises(InputError, match=r"is not paint on a plain background. Save the marked part in red"):
-        checked(remover, Keep(pixels))
+        checked(Keep(pixels))
 
 
-def test_noise_is_no_paint(remover):
+def test_noise_is_no_paint():
     for pixels in (np.random.default_rng(0).integers(6, size=SHADOW.shape, dtype=np.uint8), PHOTO, as_jpeg(PHOTO)):
         with pytest.raises(InputError, match="is empty"):
-            checked(remover, Keep(pixels))
+            checked(Keep(pixels))
 
 
 def test_a_speck_of_paint_on_a_large_mask_is_found():
@@ -220,7 +218,7 @@ def test_a_speck_of_paint_on_a_large_mask_is_found():
         assert np.array_equal(read_mask(save("mask.png", pixels)), speck)
 
 
-def test_paint_on_a_copy_of_a_transparent_photo_is_told_from_its_transparency(remover):
+def test_paint_on_a_copy_of_a_transparent_photo_is_told_from_its_transparency():
     opaque = box(20, 20, 460, 350, *SHADOW.shape)
     photo, mask = with_alpha(PHOTO, opaque * 255), with_alpha(drawn(RED, PHOTO), opaque * 255)
-    assert np.array_equal(checked(remover, ShadowMask(mask), photo)[0], SHADOW & opaque)
+    assert np.array_equal(checked(ShadowMask(mask), photo)[0], SHADOW & opaque)

@@ -11,11 +11,9 @@ from pacsrnet import AllShadows, Dot, InputError, Line, ShadowDot
 from pacsrnet.pictures.masks import reading
 from pacsrnet.pictures.view import View
 from pacsrnet.prompts import encode as channels
-from pacsrnet.prompts.draw import exact_prompt, hand_prompt
-from pacsrnet.prompts.encode import encode
+from pacsrnet.prompts.encode import encode, marked
 from pacsrnet.prompts.geometry import deepest_path, deepest_point, largest_part
-from pacsrnet.prompts.kinds import KINDS
-from pacsrnet.prompts.marks import marked
+from pacsrnet.prompts.kinds import KINDS, exact_prompt, hand_prompt
 
 
 def blob(seed, shape=(20, 26)):
@@ -64,7 +62,7 @@ def test_a_single_pixel_can_be_prompted(kind):
 
 def test_the_fields_point_away_from_the_mark_with_x_first():
     planes = encode([Dot(30, 10)], 32, 40)
-    assert planes[channels.STROKE, 10, 30] == planes[channels.NEARNESS, 10, 30] == 1
+    assert planes[Dot.plane, 10, 30] == planes[channels.NEARNESS, 10, 30] == 1
     assert planes[channels.OFFSET_X, 10, 5] < 0 < planes[channels.OFFSET_X, 10, 38]
     assert planes[channels.OFFSET_Y, 2, 30] < 0 < planes[channels.OFFSET_Y, 25, 30]
 
@@ -78,7 +76,7 @@ def test_an_unknown_kind_is_an_error():
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "all_shadows"])
 def test_every_kind_is_moved_marked_and_encoded_on_what_it_points_at(kind):
-    prompt = exact_prompt(kind, box(20, 8, 30, 28)).checked(32, 40, lambda prompt: prompt.mask)
+    prompt = exact_prompt(kind, box(20, 8, 30, 28))
     moved, expected = prompt.moved(View(10, 0, 30, 32, 90, 96)), box(30, 24, 60, 84, 96, 90)
     drawn = [marked(np.zeros((96, 90, 3), np.uint8), [moved]).any(axis=2)]
     drawn += [] if kind == "keep" else [encode([moved], 96, 90)[prompt.plane] > 0]

@@ -3,7 +3,11 @@
 import argparse
 import importlib.util
 import logging
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pacsrnet
 from pacsrnet.allocator import keep_freed_memory
@@ -12,39 +16,16 @@ from pacsrnet.errors import InputError
 from pacsrnet.files import refuse_overwrite
 
 
-def _numbers(text: str) -> list[tuple[float, float]]:
-    values = [float(value) for value in text.split(",")]
-    return list(zip(values[::2], values[1::2], strict=True))
-
-
-class _Prompt(argparse.Action):
-    """Collects all prompts in the order given, as (class name, arguments)."""
-
-    def __call__(
-        self, parser: argparse.ArgumentParser, args: argparse.Namespace, text: object, _: str | None = None
-    ) -> None:
-        arguments: list[object] = [] if self.nargs == 0 else [Path(str(text))]
-        if "," in str(self.metavar):
-            try:
-                points = _numbers(str(text))
-            except ValueError:
-                points = []
-            if not points or (len(points) > 1) != (self.const == "Line"):
-                raise argparse.ArgumentError(self, f"'{text}' is not of the form {self.metavar}")
-            arguments = [points] if self.const == "Line" else list(points[0])
-        args.prompts = [*args.prompts, (self.const, arguments)]
-
-
-class _Marks(argparse.Action):
-    """Adds its value to the arguments of the last mask given."""
-
-    def __call__(
-        self, parser: argparse.ArgumentParser, args: argparse.Namespace, part: object, _: str | None = None
-    ) -> None:
-        masks = [arguments for _, arguments in args.prompts if arguments and isinstance(arguments[0], Path)]
-        if not masks:
-            raise argparse.ArgumentError(self, "put it after the mask that it is about")
-        masks[-1][1:] = [part]
+def _prompt(kind: str, form: str, text: str) -> tuple[object, ...]:
+    """An option's value as the name of a prompt's class and its arguments, since the classes are slow to import."""
+    if form == "MASK":
+        return kind, Path(text)
+    with suppress(ValueError):
+        values = [float(value) for value in text.split(",")]
+        points = list(zip(values[::2], values[1::2], strict=True))
+        if (len(points) > 1) == (kind == "Line"):
+            return (kind, points) if kind == "Line" else (kind, *values)
+    raise argparse.ArgumentTypeError(f"'{text}' is not of the form {form}")
 
 
 def register(commands: Commands) -> None:
@@ -56,28 +37,20 @@ def register(commands: Commands) -> None:
         "Points are pixels from the top left, as a viewer shows the picture. Prompts can be repeated and mixed, "
         "and apply in order. With a folder of pictures, MASK may be a folder of masks with the same names.",
     )
-    for flag, kind, metavar, text in (
+    add = partial(prompts.add_argument, action="append", dest="prompts", default=[])
+    for flag, kind, form, text in (
         ("--dot", "Dot", "X,Y", "a point on the subject"),
         ("--line", "Line", "X,Y,X,Y,...", "a stroke along the subject"),
         ("--subject", "SubjectMask", "MASK", "a picture that is white on the subject"),
         ("--shadow-dot", "ShadowDot", "X,Y", "a point on the shadow itself"),
         ("--shadow-mask", "ShadowMask", "MASK", "a picture that is white on the shadow"),
-        ("--all", "AllShadows", None, "every cast shadow"),
         ("--keep", "Keep", "MASK", "a picture that is white where the photo's own pixels come back"),
     ):
-        nargs = None if metavar else 0
-        prompts.add_argument(
-            flag, action=_Prompt, dest="prompts", default=[], const=kind, metavar=metavar, nargs=nargs, help=text
-        )
-    prompts.add_argument(
-        "--marks",
-        action=_Marks,
-        choices=("white", "black", "opaque", "transparent"),
-        help="which part of the MASK before it marks, if that can be read two ways",
-    )
-    parser.add_argument(
-        "--strength", type=float, default=1.0, help="from 0 to 1; below 1 softens the shadow (default: 1)"
-    )
+        add(flag, type=partial(_prompt, kind, form), metavar=form, help=text)
+    add("--all", action="append_const", const=("AllShadows",), help="every cast shadow")
+    parts = ("white", "black", "opaque", "transparent")
+    add("--marks", choices=parts, help="which part of the MASK before it marks, if that can be read two ways")
+    parser.add_argument("--strength", type=float, default=1.0, help="from 0 to 1 (default); less softens the shadow")
     for flag, text in (
         ("--save-mask", "the shadow's mask"),
         ("--save-subject", "the mask of the subjects selected"),
@@ -122,18 +95,25 @@ def _need(extra: str, *modules: str) -> None:
 
 def remove(args: argparse.Namespace) -> None:
     """Remove a shadow from a photo, or from each photo in a folder."""
-    from pacsrnet.inference.batch import plan, run
+    from pacsrnet.inference.batch import PhotoFiles
 
-    prompts = [getattr(pacsrnet, kind)(*arguments) for kind, arguments in args.prompts]
-    outputs = {"picture": args.output, "mask": args.save_mask, "subject": args.save_subject, "both": args.save_both}
-    batch = plan(args.image, prompts, {what: path for what, path in outputs.items() if path}, args.overwrite)
-    run(_remover(args), batch, args.strength, args.quality)
+    prompts: list[Any] = []
+    for given in args.prompts:
+        if isinstance(given, tuple):
+            prompts.append(getattr(pacsrnet, given[0])(*given[1:]))
+        elif masks := [at for at, prompt in enumerate(prompts) if hasattr(prompt, "marks")]:
+            prompts[masks[-1]] = replace(prompts[masks[-1]], marks=given)
+        else:
+            raise InputError("Put --marks after the mask that it is about.")
+    outputs = {what: path for what in ("save_mask", "save_subject", "save_both") if (path := getattr(args, what))}
+    files = PhotoFiles(args.image, prompts, {"save": args.output} | outputs, args.overwrite)
+    files.write(_remover(args), args.strength, args.quality)
 
 
 def demo(args: argparse.Namespace) -> None:
     """Serve the editor on 127.0.0.1, to click and brush shadows away."""
     _need("demo", "starlette", "uvicorn")
-    from pacsrnet.demo.server import serve
+    from pacsrnet.demo.app import serve
 
     options = ["--weights", str(args.weights.absolute())] if args.weights else []
     options += [word for module in args.trust for word in ("--trust", module)]
@@ -151,8 +131,7 @@ def export(args: argparse.Namespace) -> None:
 
     if args.output.suffix != ".onnx" or len(args.size or ()) > 2:
         raise InputError("The output must end in .onnx, and --size takes SIDE, or WIDTH HEIGHT.")
-    if not args.overwrite:
-        refuse_overwrite(args.output, "Name another file, or replace it with --overwrite.")
+    refuse_overwrite(args.output, "Name another file, or replace it with --overwrite.", lambda _: args.overwrite)
     weights = load_weights(args.weights, args.trust)
     size = args.size or [weights.usage.size]
     difference = export_onnx(weights, args.output, width=size[0], height=size[-1])

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pacsrnet.data.batch import Batch
 from pacsrnet.data.sample import Sample
-from pacsrnet.prompts.base import Prompt
 from pacsrnet.prompts.encode import NEARNESS, encode
+from pacsrnet.prompts.kinds import Prompt
 
 
 class Loaded(NamedTuple):

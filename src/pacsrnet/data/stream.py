@@ -15,10 +15,8 @@ from pacsrnet.data.augment import Augmentation
 from pacsrnet.data.config import DataConfig
 from pacsrnet.data.loaded import Loaded, packed
 from pacsrnet.data.sample import Sample, Source
-from pacsrnet.prompts.base import Prompt
-from pacsrnet.prompts.draw import hand_prompt
 from pacsrnet.prompts.geometry import hand_drawn
-from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS, AllShadows, ShadowMask
+from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS, AllShadows, Prompt, ShadowMask, hand_prompt
 
 
 def frequencies(wanted: Mapping[str, float], teachable: Sequence[str]) -> dict[str, float]:

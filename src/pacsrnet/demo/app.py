@@ -1,19 +1,24 @@
-"""The editor's web application. Photos are held in memory alone, and only the page itself may ask for anything."""
+"""The editor's server. Photos are held in memory alone, and only the page itself may ask for anything."""
 
 import asyncio
-import json
+import logging
 import mimetypes
 import secrets
+import signal
+import socket
+import threading
+import webbrowser
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect, Request
@@ -23,9 +28,11 @@ from starlette.staticfiles import StaticFiles
 
 from pacsrnet.demo.editor import Editor
 from pacsrnet.errors import InputError
-from pacsrnet.inference.decoding import READS
-from pacsrnet.inference.photo import Photo
 from pacsrnet.inference.remover import Session, ShadowRemover
+from pacsrnet.pictures.decoding import READS
+from pacsrnet.pictures.photo import Photo
+
+log = logging.getLogger(__name__)
 
 STATIC = Path(__file__).with_name("static")
 MOST_UPLOAD_BYTES = 500 * 10**6
@@ -33,14 +40,6 @@ MOST_PHOTOS, MOST_PIXELS = 6, 150 * 10**6
 """What is kept open, over all tabs. The photo that was used longest ago goes first."""
 _MOST_STEP_BYTES = 4 * 10**6
 _TOOLS = {"subject": "dot", "shadow": "shadow_dot", "all": "all_shadows"}
-_TYPES = {
-    ".html": "text/html",
-    ".js": "text/javascript",
-    ".css": "text/css",
-    ".svg": "image/svg+xml",
-    ".jpg": "image/jpeg",
-}
-"""Of the page's files. The system's own table may be wrong, as Windows' often is, and browsers then refuse them."""
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'",
@@ -48,31 +47,89 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-T = TypeVar("T")
+
+def serve(load: Callable[[], ShadowRemover], options: Sequence[str], port: int | None, browser: bool) -> None:
+    """Serve on 127.0.0.1 until Ctrl-C or SIGTERM. `options` are the command line's words for what `load` gives."""
+    # One thread loads and runs the networks. Each thread that uses torch gets its own OpenMP team, and once there are
+    # more of those threads than cores, they sleep between operations, which makes a click half as slow again.
+    torch_thread = ThreadPoolExecutor(1)
+    with _listening(port) as listener:
+        remover = torch_thread.submit(load).result()
+        if remover.segmenter is not None and remover.segmenter.folder:
+            torch_thread.submit(remover.segmenter.load)
+        app, address = build_app(remover, options, torch_thread), f"http://127.0.0.1:{listener.getsockname()[1]}"
+        log.info("The editor is at %s. Ctrl-C stops it.", address)
+        if browser:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+    torch_thread.shutdown(cancel_futures=True)
+
+
+def _listening(port: int | None) -> socket.socket:
+    for each in [port] if port else range(7860, 7960):
+        with suppress(OSError, OverflowError):
+            return socket.create_server(("127.0.0.1", each))
+    raise InputError(f"Port {port or '7860 to 7959'} is in use or not allowed. Name another with --port.")
 
 
 def build_app(remover: ShadowRemover, options: Sequence[str], torch_thread: Executor) -> Starlette:
-    """`options` are the command line's words for `remover`. Whatever uses it runs on `torch_thread`."""
-    for suffix, kind in _TYPES.items():
-        mimetypes.add_type(kind, suffix)
-    api = _Api(remover, options, torch_thread)
+    """Whatever uses `remover` runs on `torch_thread`."""
+    editors, opening = OrderedDict[str, Editor](), asyncio.Lock()
+
+    async def abilities(_: Request) -> Response:
+        learned = [tool for tool, kind in _TOOLS.items() if kind in remover.weights.usage.prompts]
+        return JSONResponse({"tools": [*learned, "brush", "keep"], "reads": READS, "mostBytes": MOST_UPLOAD_BYTES})
+
+    async def open_photo(request: Request) -> Response:
+        example, name = request.url.path == "/api/example", Path(request.query_params.get("name", "")).name
+        path, key = STATIC / "example.jpg" if example else Path(name or "photo"), secrets.token_urlsafe()
+        async with opening:
+            source = path if example else await request.body()
+            photo = await asyncio.to_thread(Photo.read, source, path.name)
+            editors[key] = editor = Editor(Session(remover, photo), path, options)
+            while len(editors) > MOST_PHOTOS or sum(e.height * e.width for e in editors.values()) > MOST_PIXELS:
+                editors.popitem(last=False)
+        downloads = remover.segmenter is not None and not remover.segmenter.folder
+        return JSONResponse({"id": key, "downloads": downloads, **await asyncio.to_thread(editor.described)})
+
+    async def close_photo(request: Request) -> Response:
+        editors.pop(request.path_params["photo"], None)
+        return Response(status_code=204)
+
+    async def use_photo(request: Request) -> Response:
+        if (key := request.path_params["photo"]) not in editors:
+            raise HTTPException(410, "The server no longer holds this photo.")
+        editors.move_to_end(key)
+        editor, run = editors[key], asyncio.get_running_loop().run_in_executor
+        match request.method, request.path_params["action"]:
+            case "GET", "original":
+                return Response(await asyncio.to_thread(editor.original), media_type="image/png")
+            case "POST", "prepare":
+                return Response(await run(torch_thread, editor.session.prepare), status_code=204)
+            case "POST", "result":
+                return JSONResponse(await run(torch_thread, editor.shown, (await _asked(request))[0]))
+            case "POST", "download":
+                name, content = await run(torch_thread, editor.download, *await _asked(request))
+                return Response(content, media_type="application/octet-stream", headers={"File-Name": quote(name)})
+        raise HTTPException(404)
+
+    for suffix, kind in mimetypes.MimeTypes().types_map[True].items():
+        mimetypes.add_type(kind, suffix)  # Python's own. The system's may be wrong, as Windows' often are.
     routes = [
-        Route("/api/abilities", api.abilities),
-        Route("/api/photos", api.upload, methods=["POST"]),
-        Route("/api/example", api.example, methods=["POST"]),
-        Route("/api/photos/{photo}", api.close, methods=["DELETE"]),
-        Route("/api/photos/{photo}/original", api.original),
-        Route("/api/photos/{photo}/prepare", api.prepare, methods=["POST"]),
-        Route("/api/photos/{photo}/result", api.result, methods=["POST"]),
-        Route("/api/photos/{photo}/download", api.download, methods=["POST"]),
+        Route("/api/abilities", abilities),
+        Route("/api/photos", open_photo, methods=["POST"], max_body_size=MOST_UPLOAD_BYTES),
+        Route("/api/example", open_photo, methods=["POST"]),
+        Route("/api/photos/{photo}", close_photo, methods=["DELETE"]),
+        Route("/api/photos/{photo}/{action}", use_photo, methods=["GET", "POST"], max_body_size=_MOST_STEP_BYTES),
         Mount("/", StaticFiles(directory=STATIC, html=True)),
     ]
-    guards = [
-        Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"]),
-        Middleware(BaseHTTPMiddleware, dispatch=_own_page_only),
-    ]
-    handlers = dict.fromkeys((InputError, ClientDisconnect), lambda _, error: PlainTextResponse(str(error), 400))
-    return Starlette(routes=routes, middleware=guards, exception_handlers=handlers)
+    refused = dict.fromkeys((InputError, ClientDisconnect), lambda _, error: PlainTextResponse(str(error), 400))
+    app = Starlette(routes=routes, exception_handlers=refused)
+    app.add_middleware(BaseHTTPMiddleware, dispatch=_own_page_only)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    return app
 
 
 async def _own_page_only(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -87,75 +144,10 @@ async def _own_page_only(request: Request, answer: Callable[[Request], Awaitable
     return response
 
 
-class _Api:
-    def __init__(self, remover: ShadowRemover, options: Sequence[str], torch_thread: Executor) -> None:
-        self.remover, self.options, self.torch_thread = remover, options, torch_thread
-        self.editors: OrderedDict[str, Editor] = OrderedDict()
-        self.opening = asyncio.Lock()
-
-    async def abilities(self, _: Request) -> Response:
-        learned = [tool for tool, kind in _TOOLS.items() if kind in self.remover.weights.usage.prompts]
-        return JSONResponse({"tools": [*learned, "brush", "keep"], "reads": READS, "mostBytes": MOST_UPLOAD_BYTES})
-
-    async def upload(self, request: Request) -> Response:
-        path = Path(Path(request.query_params.get("name", "")).name or "photo")
-        async with self.opening:
-            return await self._open(await _body(request, MOST_UPLOAD_BYTES, path.name), path)
-
-    async def example(self, _: Request) -> Response:
-        async with self.opening:
-            return await self._open(STATIC / "example.jpg", STATIC / "example.jpg")
-
-    async def close(self, request: Request) -> Response:
-        self.editors.pop(request.path_params["photo"], None)
-        return Response(status_code=204)
-
-    async def original(self, request: Request) -> Response:
-        return Response(await asyncio.to_thread(self._editor(request).original), media_type="image/png")
-
-    async def prepare(self, request: Request) -> Response:
-        await self._with_torch(self._editor(request).session.prepare)
-        return Response(status_code=204)
-
-    async def result(self, request: Request) -> Response:
-        steps, _, _ = await _asked(request)
-        return JSONResponse(await self._with_torch(self._editor(request).shown, steps))
-
-    async def download(self, request: Request) -> Response:
-        name, content = await self._with_torch(self._editor(request).download, *await _asked(request))
-        return Response(content, media_type="application/octet-stream", headers={"File-Name": quote(name)})
-
-    async def _open(self, source: bytes | Path, path: Path) -> Response:
-        photo, key = await asyncio.to_thread(Photo.read, source, path.name), secrets.token_urlsafe()
-        self.editors[key] = editor = Editor(Session(self.remover, photo), path, self.options)
-        while len(self.editors) > MOST_PHOTOS or sum(e.height * e.width for e in self.editors.values()) > MOST_PIXELS:
-            self.editors.popitem(last=False)
-        downloads = self.remover.segmenter is not None and not self.remover.segmenter.downloaded
-        return JSONResponse({"id": key, "downloads": downloads, **await asyncio.to_thread(editor.described)})
-
-    def _editor(self, request: Request) -> Editor:
-        if (key := request.path_params["photo"]) not in self.editors:
-            raise HTTPException(410, "The server no longer holds this photo.")
-        self.editors.move_to_end(key)
-        return self.editors[key]
-
-    async def _with_torch(self, work: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.wrap_future(self.torch_thread.submit(work, *arguments))
-
-
-async def _body(request: Request, most: int, name: str) -> bytes:
-    parts, size, declared = [], 0, int(request.headers.get("content-length", 0))
-    async for part in request.stream():
-        parts.append(part)
-        if max(size := size + len(part), declared) > most:
-            raise HTTPException(413, f"{name} is over the limit of {most / 1e6:g} MB.")
-    return b"".join(parts)
-
-
 async def _asked(request: Request) -> tuple[list[Any], float, str]:
     """The steps, the strength and what to download."""
     try:
-        asked = json.loads(await _body(request, _MOST_STEP_BYTES, "The list of steps"))
+        asked = await request.json()
         return list(asked["steps"]), float(asked.get("strength", 1)), str(asked.get("what", "picture"))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError("The page sent a request that this server does not know. Reload it.") from error

@@ -1,8 +1,9 @@
-"""One open photo: what the page shows of it, and what can be downloaded. The page holds the steps."""
+"""One open photo: the page's steps as prompts, what the page shows of the result, and what can be downloaded."""
 
 import base64
 import hashlib
 import io
+import math
 import shlex
 import zipfile
 from collections.abc import Sequence
@@ -12,13 +13,20 @@ from typing import Any
 import cv2
 import numpy as np
 
-from pacsrnet.demo.steps import Step, as_prompts, as_words
 from pacsrnet.errors import InputError
-from pacsrnet.inference.edits import Place, place_of
-from pacsrnet.inference.metadata import Metadata
-from pacsrnet.inference.photo import WRITES, Photo, as_image, result_suffix
 from pacsrnet.inference.remover import Session
-from pacsrnet.prompts.base import Prompt
+from pacsrnet.pictures.metadata import Metadata
+from pacsrnet.pictures.photo import WRITES, as_image, encode_mask, result_suffix
+from pacsrnet.pictures.regions import place_of
+from pacsrnet.prompts.kinds import AllShadows, Dot, Keep, Line, MaskPrompt, Prompt, ShadowDot, ShadowMask, Stroke
+
+MOST_STEPS = 500
+_MOST_MASK_BYTES = 2 * 10**9
+_NEW_SHARE = 0.25
+"""A stroke with less new area than this goes over the last one again, rather than extending it."""
+
+Steps = Sequence[dict[str, Any]]
+"""Each has a `tool`, and for most tools `points` in the photo's pixels; for the two brushes also a `radius`."""
 
 
 class Editor:
@@ -36,70 +44,96 @@ class Editor:
     def original(self) -> bytes:
         return self._png(self.photo.pixels, self.photo.alpha)
 
-    def shown(self, steps: Sequence[Step]) -> dict[str, Any]:
+    def shown(self, steps: Steps) -> dict[str, Any]:
         """The result at full strength, as a patch to lay over the original, and what the page says about it."""
-        prompts = self._prompts(steps)
-        result, (words, masks) = self.session.predict(prompts), as_words(prompts, self.stem)
+        prompts = as_prompts(steps, self.height, self.width)
+        result, (words, masks) = self.session.predict(prompts), self._words(prompts)
         source = f"./{self.path}" if str(self.path).startswith("-") else str(self.path)
         output = f"{self.stem}-no-shadow{result_suffix(self.path)}"
-        earlier = self.session.predict(prompts[:-1]).notices if result.notices and prompts[:-1] else ()
         return {
             "patch": self._patch(result.image, result.mask > 0),
             "outline": _outline(result.subject),
-            "notice": " ".join(result.notices[len(earlier) :]),
+            "notice": " ".join(notice for notice in result.notices if notice.prompt is prompts[-1]),
             "command": shlex.join(["pacsrnet", "remove", source, *words, *self.options, "-o", output]),
             "brushed": bool(masks),
         }
 
-    def download(self, steps: Sequence[Step], strength: float, what: str) -> tuple[str, bytes]:
+    def download(self, steps: Steps, strength: float, what: str) -> tuple[str, bytes]:
         """A file's name and content. `what` is picture, a picture's suffix, mask, both or brushes."""
-        prompts = self._prompts(steps)
-        if what == "brushes":
+        prompts = as_prompts(steps, self.height, self.width)
+        if what == "brushes":  # Red on black reads one way, however much of the photo it covers.
             with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-                for name, mask in as_words(prompts, self.stem)[1].items():
-                    archive.writestr(name, _brush_file(mask))
+                for name, mask in self._words(prompts)[1].items():
+                    archive.writestr(name, as_image(mask[..., None] * np.array([255, 0, 0], np.uint8)).pngsave_buffer())
             return f"{self.stem}-brushes.zip", content.getvalue()
         result = self.session.predict(prompts, strength)
         if what == "mask":
-            return f"{self.stem}-shadow.png", _mask_file(result.mask)
+            return f"{self.stem}-shadow.png", encode_mask(result.mask, ".png")
         if what == "both":
-            return f"{self.stem}-subject-and-shadow.png", _mask_file(result.subject_and_shadow)
+            return f"{self.stem}-subject-and-shadow.png", encode_mask(result.subject_and_shadow, ".png")
         suffix = result_suffix(self.path) if what == "picture" else what
         if suffix.lower() not in WRITES:
             raise InputError(f"There is no download called '{what}'.")
         return f"{self.stem}-no-shadow{suffix}", self.photo.encode(result.image, suffix)
 
-    def _prompts(self, steps: Sequence[Step]) -> list[Prompt]:
-        return as_prompts(steps, self.height, self.width)
+    def _words(self, prompts: Sequence[Prompt]) -> tuple[list[str], dict[str, np.ndarray]]:
+        """The prompts as options of `pacsrnet remove`, and the masks that those name."""
+        words, masks = [], dict[str, np.ndarray]()
+        for prompt in prompts:
+            words.append(prompt.flag)
+            if isinstance(prompt, MaskPrompt):
+                words.append(f"{self.stem}-brush-{len(masks) + 1}.png")
+                masks[words[-1]] = np.asarray(prompt.mask)
+            elif isinstance(prompt, Stroke):
+                words.append(",".join(f"{x},{y}" for x, y in prompt.points))
+        return words, masks
 
     def _patch(self, pixels: np.ndarray, changed: np.ndarray) -> dict[str, Any] | None:
         if not changed.any():
             return None
-        place: Place = place_of(changed)
+        rows, columns = place = place_of(changed)
         opacity = np.iinfo(pixels.dtype).max if self.photo.alpha is None else self.photo.alpha[place]
         png = self._png(pixels[place], np.where(changed[place], opacity, 0).astype(pixels.dtype))
-        return {
-            "x": place[1].start,
-            "y": place[0].start,
-            "url": f"data:image/png;base64,{base64.b64encode(png).decode()}",
-        }
+        return {"x": columns.start, "y": rows.start, "url": f"data:image/png;base64,{base64.b64encode(png).decode()}"}
 
     def _png(self, pixels: np.ndarray, alpha: np.ndarray | None) -> bytes:
         """The real pixels in the photo's colours. They go no further than this machine, so they are not compressed."""
-        bands = pixels[..., :1] if self.photo.grey else pixels
-        image = as_image(bands if alpha is None else np.dstack([bands, alpha]))
-        profile = self.photo.metadata.profile if self.photo.inks is None else None
-        return Metadata(profile).onto(image).pngsave_buffer(compression=0, bitdepth=8)
+        colours = Metadata(self.photo.metadata.profile if self.photo.inks is None else None)
+        return colours.onto(as_image(pixels, alpha, self.photo.grey)).pngsave_buffer(compression=0, bitdepth=8)
 
 
-def _brush_file(mask: np.ndarray) -> bytes:
-    """Red on black, which reads one way however much of the photo it covers."""
-    return as_image(mask[..., None] * np.array([255, 0, 0], np.uint8)).pngsave_buffer()
+def as_prompts(steps: Steps, height: int, width: int) -> list[Prompt]:
+    """One prompt for each step, except that strokes which paint one area together make one mask, which has no seams."""
+    if len(steps) > MOST_STEPS:
+        raise InputError(f"A photo takes at most {MOST_STEPS} steps. Download the result, and open that to go on.")
+    prompts: list[Prompt] = []
+    for step in steps:
+        try:
+            prompt = _prompt(step, height, width)
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError, cv2.error) as error:
+            raise InputError("The page sent a step that this server does not know. Reload it.") from error
+        if isinstance(prompt, MaskPrompt) and prompts and isinstance(last := prompts[-1], type(prompt)):
+            old, new = np.asarray(last.mask), np.asarray(prompt.mask)
+            if isinstance(prompt, Keep) or 0 < np.count_nonzero(old & new) <= (1 - _NEW_SHARE) * np.count_nonzero(new):
+                new |= old
+                prompts.pop()
+        prompts.append(prompt)
+        if sum(isinstance(each, MaskPrompt) for each in prompts) * height * width > _MOST_MASK_BYTES:
+            raise InputError("That is too many strokes for so large a photo. Download the result, and open that.")
+    return prompts
 
 
-def _mask_file(mask: np.ndarray) -> bytes:
-    picture = Photo.of_mask(mask)
-    return picture.encode(picture.pixels, ".png")
+def _prompt(step: dict[str, Any], height: int, width: int) -> Prompt:
+    if step["tool"] == "all":
+        return AllShadows()
+    points = [(int(x), int(y)) for x, y in step["points"]]
+    if step["tool"] == "subject":
+        return Line(points) if len(points) > 1 else Dot(*points[0])
+    if step["tool"] == "shadow":
+        return ShadowDot(*points[0])
+    mask = np.zeros((height, width), np.uint8)
+    cv2.polylines(mask, [np.array([points[0], *points], np.int32)], False, 1, max(1, math.ceil(2 * step["radius"])))
+    return {"brush": ShadowMask, "keep": Keep}[step["tool"]](mask.view(bool))
 
 
 def _outline(subject: np.ndarray) -> str:

@@ -10,10 +10,8 @@ from torch import Tensor
 
 from pacsrnet.data.sample import Sample
 from pacsrnet.data.shadow_parts import one_shadow
-from pacsrnet.prompts.base import Prompt
-from pacsrnet.prompts.draw import exact_prompt
 from pacsrnet.prompts.geometry import deepest_point
-from pacsrnet.prompts.kinds import SUBJECT_KINDS, AllShadows, Dot, ShadowMask
+from pacsrnet.prompts.kinds import SUBJECT_KINDS, AllShadows, Dot, Prompt, ShadowMask, exact_prompt
 
 if TYPE_CHECKING:
     from pacsrnet.models.weights import Weights

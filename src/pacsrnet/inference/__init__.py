@@ -1,1 +1,1 @@
-"""Applying weights to photos."""
+"""Applying weights to photos. `remover.Session` runs the pipeline: locate, relight and finish."""

@@ -3,108 +3,92 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
 
 from pacsrnet.errors import InputError, listed
 from pacsrnet.files import entries, files_in, identity, real, refuse_overwrite
-from pacsrnet.inference.checks import check_kinds, check_strength
-from pacsrnet.inference.decoding import READS
-from pacsrnet.inference.photo import WRITES, check_output, check_quality, result_suffix
-from pacsrnet.inference.remover import ShadowRemover
+from pacsrnet.inference.locate.segmenter import DownloadError
+from pacsrnet.inference.remover import Session, ShadowRemover
 from pacsrnet.inference.result import Result
-from pacsrnet.inference.segmenter import DownloadError
-from pacsrnet.prompts.base import MaskPrompt, Prompt
+from pacsrnet.pictures.decoding import READS
+from pacsrnet.pictures.photo import WRITES, Photo, check_output, check_quality, result_suffix
+from pacsrnet.prompts.kinds import MaskPrompt, Prompt
 
 log = logging.getLogger(__name__)
 
-_MASKS = {"mask": Result.save_mask, "subject": Result.save_subject, "both": Result.save_both}
+
+class PhotoFiles:
+    """A photo or a tree of them, and where each result goes. Making one refuses what would go wrong with that."""
+
+    def __init__(self, source: Path, prompts: Sequence[Prompt], outputs: Mapping[str, Path], overwrite: bool) -> None:
+        """`outputs` has a file or folder for each of `Result`'s methods to call: "save", "save_mask" and so on."""
+        if not source.exists():
+            raise InputError(f"{source} does not exist.")
+        self.source, self.prompts, self.many = source, prompts, source.is_dir()
+        masks = [each.mask for each in prompts if isinstance(each, MaskPrompt) and isinstance(each.mask, Path)]
+        photos = _photos(source, [*masks, *outputs.values()]) if self.many else [source]
+        mask_files = [file for path in masks for file in (_tree(path) if path.is_dir() else [path])]
+        inputs, way_out = set(map(identity, photos + mask_files)), "Name another file, or replace it with --overwrite."
+        self.outputs: dict[Path, dict[str, Path]] = {}
+        taken, skipped = set(), []
+        for what, output in outputs.items():
+            for photo, path in zip(photos, _places(source, photos, output, what), strict=True):
+                refuse_overwrite(path, way_out, lambda _: overwrite or self.many, inputs)
+                if identity(path) in taken:
+                    raise InputError(f"Two results would go to {path}. Rename an input, or name another output.")
+                taken.add(identity(path))
+                if real(path).exists() and not overwrite:
+                    skipped.append(path)
+                else:
+                    self.outputs.setdefault(photo, {})[what] = path
+        if skipped:
+            log.warning("Skipping what already exists (--overwrite replaces it):%s", _all(skipped))
+
+    def write(self, remover: ShadowRemover, strength: float, quality: int | None) -> None:
+        """In a folder, a bad file does not stop the others, and the error at the end names each."""
+        remover.check(self.prompts, strength)
+        check_quality(quality)
+        failures = []
+        for photo, outputs in tqdm(self.outputs.items(), desc="Removing", unit="photo", disable=not self.many):
+            try:
+                prompts = [self._for_photo(each, photo) for each in self.prompts]
+                session = Session(remover, Photo.read(photo, "The picture" if self.many else None))
+                _save(session.predict(prompts, strength), photo, outputs, quality)
+            except InputError as error:
+                if not self.many or isinstance(error, DownloadError):
+                    raise
+                failures.append(f"{photo}: {error}")
+        if failures:
+            raise InputError(f"{len(failures)} of {len(self.outputs)} pictures failed:{_all(failures)}")
+        written = [str(path) for outputs in self.outputs.values() for path in outputs.values()]
+        log.info("Wrote %s", f"{len(written)} file{'s' * (len(written) != 1)}." if self.many else ", ".join(written))
+
+    def _for_photo(self, prompt: Prompt, photo: Path) -> Prompt:
+        """A prompt whose mask is a folder takes the mask with the photo's name, from the same place in the tree."""
+        if not (isinstance(prompt, MaskPrompt) and isinstance(prompt.mask, Path) and prompt.mask.is_dir()):
+            return prompt
+        folder = prompt.mask / photo.parent.relative_to(self.source) if self.many else prompt.mask
+        masks = files_in(folder, READS) if folder.is_dir() else []
+        own = [path for path in masks if path.stem == photo.name] or [path for path in masks if path.stem == photo.stem]
+        if len(own) != 1:
+            raise InputError(f"{folder} must hold one mask named {photo.stem}, but holds {len(own)}.")
+        return replace(prompt, mask=own[0])
 
 
-@dataclass(frozen=True)
-class Job:
-    photo: Path
-    outputs: Mapping[str, Path]
-    """Where the "picture" goes, and any of the "mask", the "subject" and "both"."""
-
-
-@dataclass(frozen=True)
-class Batch:
-    source: Path
-    prompts: Sequence[Prompt]
-    jobs: Sequence[Job]
-
-
-def plan(source: Path, prompts: Sequence[Prompt], outputs: Mapping[str, Path], overwrite: bool) -> Batch:
-    """The work for a photo or a tree of them. `outputs` is as in `Job`, but may name folders."""
-    if not source.exists():
-        raise InputError(f"{source} does not exist.")
-    masks = [path for path in map(_mask_path, prompts) if path]
-    photos = _photos(source, [*masks, *outputs.values()]) if source.is_dir() else [source]
-    places = {what: _places(source, photos, path, what) for what, path in outputs.items()}
-
-    mask_files = [file for path in masks for file in (_tree(path) if path.is_dir() else [path])]
-    inputs, everything = set(map(identity, photos + mask_files)), [path for each in places.values() for path in each]
-    uses = Counter(map(identity, everything))
-    for path in everything:
-        if identity(path) in inputs:
-            raise InputError(f"{path} is an input, and inputs are never overwritten. Write somewhere else.")
-        if uses[identity(path)] > 1:
-            raise InputError(f"Two results would be written to {path}. Rename an input, or name another output.")
-
-    existing = {} if overwrite else dict.fromkeys(path for path in everything if real(path).exists())
-    if existing and not source.is_dir():
-        refuse_overwrite(next(iter(existing)), "Name another file, or replace it with --overwrite.")
-    if existing:
-        log.warning("Skipping what already exists (--overwrite replaces it):%s", _all(existing))
-    jobs = [
-        Job(photo, {what: paths[index] for what, paths in places.items() if paths[index] not in existing})
-        for index, photo in enumerate(photos)
-    ]
-    return Batch(source, prompts, [job for job in jobs if job.outputs])
-
-
-def run(remover: ShadowRemover, batch: Batch, strength: float, quality: int | None) -> None:
-    """In a folder, a bad file does not stop the others, and the error at the end names each."""
-    check_kinds([prompt.kind for prompt in batch.prompts], remover.weights.usage)
-    check_strength(strength)
-    check_quality(quality)
-    many, failures = batch.source.is_dir(), []
-    for job in tqdm(batch.jobs, desc="Removing", unit="photo", disable=not many):
-        try:
-            subfolder = job.photo.parent.relative_to(batch.source) if many else Path()
-            prompts = [_for_photo(prompt, job.photo, subfolder) for prompt in batch.prompts]
-            _save(remover.predict(job.photo, prompts, strength), job, quality)
-        except InputError as error:
-            if not many or isinstance(error, DownloadError):
-                raise
-            failures.append(str(error) if str(error).startswith(str(job.photo)) else f"{job.photo}: {error}")
-    if failures:
-        raise InputError(f"{len(failures)} of {len(batch.jobs)} pictures failed:{_all(failures)}")
-    written = [str(path) for job in batch.jobs for path in job.outputs.values()]
-    log.info("Wrote %s", f"{len(written)} file{'s' * (len(written) != 1)}." if many else ", ".join(written))
-
-
-def _save(result: Result, job: Job, quality: int | None) -> None:
-    for what, path in job.outputs.items():
-        if what == "picture":
-            result.save(path, overwrite=True, quality=quality)
-        else:
-            _MASKS[what](result, path, overwrite=True)
+def _save(result: Result, photo: Path, outputs: Mapping[str, Path], quality: int | None) -> None:
+    for what, path in outputs.items():
+        getattr(result, what)(path, overwrite=True, **({"quality": quality} if what == "save" else {}))
     for notice in result.notices:
-        log.warning("%s: %s", job.photo, notice)
+        log.warning("%s: %s", photo, notice)
     if not result.found:
-        log.warning("No shadow found in %s, so the result shows it unchanged.", job.photo)
+        log.warning("No shadow found in %s, so the result shows it unchanged.", photo)
 
 
 def _all(items: Collection[object]) -> str:
     return listed([str(item) for item in items], most=len(items))
-
-
-def _mask_path(prompt: Prompt) -> Path | None:
-    return prompt.mask if isinstance(prompt, MaskPrompt) and isinstance(prompt.mask, Path) else None
 
 
 def _tree(folder: Path, without: Collection[object] = ()) -> Iterator[Path]:
@@ -134,20 +118,9 @@ def _places(source: Path, photos: Sequence[Path], output: Path, what: str) -> li
         if real(output).exists() or output.suffix.lower() in WRITES:
             raise InputError(f"{source} is a folder, so {output} must be a folder too.")
     names = [photo.relative_to(source if source.is_dir() else source.parent) for photo in photos]
-    plain = [name.with_suffix(result_suffix(name) if what == "picture" else ".png") for name in names]
+    plain = [name.with_suffix(result_suffix(name) if what == "save" else ".png") for name in names]
     uses = Counter(str(name).casefold() for name in plain)
     return [
         output / (new if uses[str(new).casefold()] == 1 or new == old else f"{old}{new.suffix}")
         for old, new in zip(names, plain, strict=True)
     ]
-
-
-def _for_photo(prompt: Prompt, photo: Path, subfolder: Path) -> Prompt:
-    """A prompt whose mask is a folder takes the mask with the photo's name, from the same place in the tree."""
-    if not isinstance(prompt, MaskPrompt) or not (root := _mask_path(prompt)) or not root.is_dir():
-        return prompt
-    masks = files_in(folder, READS) if (folder := root / subfolder).is_dir() else []
-    matches = [path for path in masks if path.stem == photo.name] or [path for path in masks if path.stem == photo.stem]
-    if len(matches) != 1:
-        raise InputError(f"{folder} must hold one mask named {photo.stem}, but holds {len(matches)}.")
-    return replace(prompt, mask=matches[0])

@@ -1,20 +1,18 @@
-"""The network as the pipeline calls it, on arrays, and the test-time tricks that wrap it."""
+"""The network as the pipeline calls it: on arrays, with prompts in the picture's coordinates."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pacsrnet.inference.regions import blurred, local_mean, ramp
-from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import PACSRNet
-from pacsrnet.pictures.view import resize
+from pacsrnet.pictures.view import whole
 from pacsrnet.prompts.encode import OFFSET_X, encode
-from pacsrnet.prompts.kinds import ShadowMask
+from pacsrnet.prompts.kinds import Prompt
 
-_COARSE_SHARE = 0.8
 _DIM, _USUAL = 0.5, 0.8
 """The level of the highlights under which a photo is dim, and that of a usual one."""
 
@@ -27,107 +25,43 @@ class Maps(NamedTuple):
     subject: np.ndarray
 
 
-class Network(Protocol):
-    """A picture is H x W x 3 in [0, 1], `planes` are encoded prompts, and a mask is H x W in [0, 1]."""
+@dataclass(frozen=True)
+class Network:
+    """A picture is H x W x 3 in [0, 1]. `mirrored` asks by way of the mirror image, where the mistakes differ."""
 
-    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps: ...
+    module: PACSRNet
+    device: torch.device
+    gain: float = 1
 
-    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray: ...
-
-
-class Plain:
-    def __init__(self, network: PACSRNet) -> None:
-        self.network, self.device = folded(network), next(network.parameters()).device
-
-    def _batch(self, *arrays: np.ndarray) -> list[Tensor]:
-        return [torch.from_numpy(array)[None].to(self.device, torch.float32) for array in arrays]
+    def exposed_for(self, pixels: np.ndarray) -> "Network":
+        """It sees a dim photo at a usual exposure, or it would take all of it for shade."""
+        highlights = float(np.percentile(whole(pixels.shape, 128).picture(pixels).max(axis=2), 99))
+        return replace(self, gain=_USUAL / max(highlights, 0.05) if highlights < _DIM else 1)
 
     @torch.inference_mode()
-    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
-        located = self.network.locate(*self._batch(picture.transpose(2, 0, 1), planes))
-        return Maps(*located.logits[0].sigmoid().cpu().numpy())
+    def locate(self, picture: np.ndarray, prompts: Sequence[Prompt], mirrored: bool = False) -> Maps:
+        logits = self.module.locate(*self._inputs(picture, prompts, mirrored)).logits
+        return Maps(*_mirror(logits[0].sigmoid().cpu().numpy(), mirrored, axis=2))
 
     @torch.inference_mode()
-    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        output = self.network(*self._batch(picture.transpose(2, 0, 1), planes, mask[None]))
-        return output.image[0].clamp(0, 1).permute(1, 2, 0).contiguous().cpu().numpy()
+    def remove(
+        self, picture: np.ndarray, prompts: Sequence[Prompt], mask: np.ndarray, mirrored: bool = False
+    ) -> np.ndarray:
+        output = self.module(*self._inputs(picture, prompts, mirrored), self._batch(_mirror(mask, mirrored)[None]))
+        after = _mirror(output.image[0].clamp(0, 1).permute(1, 2, 0).cpu().numpy(), mirrored)
+        return after if self.gain == 1 else (picture + (after - self._exposed(picture)) / self.gain).clip(0, 1)
+
+    def _exposed(self, picture: np.ndarray) -> np.ndarray:
+        return picture if self.gain == 1 else (picture * self.gain).clip(0, 1)
+
+    def _inputs(self, picture: np.ndarray, prompts: Sequence[Prompt], mirrored: bool) -> tuple[Tensor, Tensor]:
+        planes = _mirror(encode(prompts, *picture.shape[:2]), mirrored, axis=2)
+        planes[OFFSET_X] *= -1 if mirrored else 1
+        return self._batch(_mirror(self._exposed(picture), mirrored).transpose(2, 0, 1)), self._batch(planes)
+
+    def _batch(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array)[None].to(self.device, torch.float32)
 
 
-@dataclass(frozen=True)
-class Flipped:
-    """Answers by way of the mirror image. Its mistakes differ from the plain network's, at no further cost."""
-
-    inner: Network
-
-    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
-        return Maps(*map(_flipped, self.inner.locate(_flipped(picture), _flipped_planes(planes))))
-
-    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        return _flipped(self.inner.remove(_flipped(picture), _flipped_planes(planes), _flipped(mask)))
-
-
-@dataclass(frozen=True)
-class Mirrored:
-    """The mean of the answers for a picture and for its mirror image."""
-
-    inner: Network
-
-    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
-        return Maps(*np.mean([each.locate(picture, planes) for each in (self.inner, Flipped(self.inner))], axis=0))
-
-    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        return np.mean([each.remove(picture, planes, mask) for each in (self.inner, Flipped(self.inner))], axis=0)
-
-
-@dataclass(frozen=True)
-class Brightened:
-    """Shows the network a dim photo at a usual exposure. It would take all of it for shade."""
-
-    inner: Network
-    gain: float
-
-    @classmethod
-    def if_dim(cls, inner: Network, picture: np.ndarray) -> Network:
-        highlights = float(np.percentile(picture.max(axis=2), 99))
-        return cls(inner, _USUAL / max(highlights, 0.05)) if highlights < _DIM else inner
-
-    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
-        return self.inner.locate((picture * self.gain).clip(0, 1), planes)
-
-    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        shown = (picture * self.gain).clip(0, 1)
-        return (picture + (self.inner.remove(shown, planes, mask) - shown) / self.gain).clip(0, 1)
-
-
-@dataclass(frozen=True)
-class CoarseToFine:
-    """Takes the colours mostly from a smaller picture, where the network sees more of the ground at once."""
-
-    inner: Network
-    size: int
-    """The smaller picture has about this number squared of pixels."""
-
-    def locate(self, picture: np.ndarray, planes: np.ndarray) -> Maps:
-        return self.inner.locate(picture, planes)
-
-    def remove(self, picture: np.ndarray, planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        fine, scale = self.inner.remove(picture, planes, mask), self.size / mask.size**0.5
-        if scale > 0.8:
-            return fine
-        rows, columns = (max(1, round(scale * side)) for side in mask.shape)
-        small = resize(mask, columns, rows)
-        guide = encode([ShadowMask(small >= 0.5)], rows, columns)
-        coarse = Flipped(self.inner).remove(resize(picture, columns, rows), guide, small)
-        relit = ramp(np.log((fine.mean(axis=2) + 0.02) / (picture.mean(axis=2) + 0.02)), 0.02, 0.2) * blurred(mask, 1)
-        colour = local_mean(coarse - resize(fine, columns, rows), resize(relit, columns, rows), 4)
-        return (fine + _COARSE_SHARE * relit[..., None] * resize(colour, *mask.shape[::-1])).clip(0, 1)
-
-
-def _flipped(array: np.ndarray) -> np.ndarray:
-    return array[:, ::-1].copy()
-
-
-def _flipped_planes(planes: np.ndarray) -> np.ndarray:
-    flipped = planes[:, :, ::-1].copy()
-    flipped[OFFSET_X] *= -1
-    return flipped
+def _mirror(array: np.ndarray, mirrored: bool, axis: int = 1) -> np.ndarray:
+    return (np.flip(array, axis) if mirrored else array).copy()

@@ -1,28 +1,31 @@
-"""`ShadowRemover`: weights applied to a photo of any size."""
+"""`ShadowRemover`, which applies weights to a photo of any size, and its session, which takes prompts in turn."""
 
 import os
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from pacsrnet.devices import choose_device
-from pacsrnet.inference.checks import as_prompts, check_kinds, check_strength
-from pacsrnet.inference.decoding import PhotoSource
-from pacsrnet.inference.edits import Patch, Restore, place_of, soften
-from pacsrnet.inference.framing import whole
-from pacsrnet.inference.network import Brightened, Network, Plain
-from pacsrnet.inference.photo import Photo, files_behind
-from pacsrnet.inference.pipeline import Pipeline, Step
-from pacsrnet.inference.result import Result
-from pacsrnet.inference.segmenter import NAME, Segmenter
+from pacsrnet.errors import InputError, check_range
+from pacsrnet.files import real
+from pacsrnet.inference.finish.patch import Patch, finish, mixed, restored
+from pacsrnet.inference.finish.relight import relight
+from pacsrnet.inference.locate.locator import Locator
+from pacsrnet.inference.locate.segmenter import NAME, Segmenter
+from pacsrnet.inference.locate.subjects import Segment
+from pacsrnet.inference.network import Network
+from pacsrnet.inference.result import Notice, NoticeKind, Result
 from pacsrnet.inference.settings import Settings
+from pacsrnet.models.folding import folded
 from pacsrnet.models.weights import Weights, load_weights
-from pacsrnet.prompts.base import Prompt
-from pacsrnet.prompts.kinds import Keep
+from pacsrnet.pictures.decoding import PhotoSource, file_behind
+from pacsrnet.pictures.photo import Photo
+from pacsrnet.pictures.regions import Place, place_of
+from pacsrnet.prompts.kinds import KINDS, Keep, MaskPrompt, Prompt, Stroke
 
 
 class ShadowRemover:
@@ -34,10 +37,9 @@ class ShadowRemover:
 
     def __init__(self, weights: Weights, segmenter: bool | str = True, settings: Settings | None = None) -> None:
         self.weights, self.settings, self.segmenter = weights, settings or Settings(), None
-        self.network: Network = Plain(weights.network)
+        self.network = Network(folded(weights.network), next(weights.network.parameters()).device)
         if segmenter and weights.usage.zoom and "subject" in weights.usage.prompts:
-            device = next(weights.network.parameters()).device
-            self.segmenter = Segmenter(NAME if segmenter is True else segmenter, device)
+            self.segmenter = Segmenter(NAME if segmenter is True else segmenter, self.network.device)
 
     @classmethod
     def from_pretrained(
@@ -78,55 +80,80 @@ class ShadowRemover:
         """
         return self.open(image).predict(prompt, strength)
 
+    def check(self, prompts: Sequence[Prompt], strength: float) -> None:
+        """Refuse what would fail on any photo."""
+        if not all(isinstance(each, Prompt) for each in prompts):
+            raise InputError(f"A prompt is one of: {', '.join(each.__name__ for each in KINDS.values())}.")
+        taken = [each for each in KINDS.values() if each.kind in self.weights.usage.prompts or not each.learned]
+        flags = ", ".join(each.flag for each in taken if each is not Keep)
+        if not prompts:
+            raise InputError(f"Say which shadow should go, with one of: {flags}.")
+        for each in prompts:
+            if not isinstance(each, tuple(taken)):
+                untrained = f"These weights were not trained on the '{each.kind}' prompt ({each.flag})."
+                raise InputError(f"{untrained} They take {flags}.")
+        check_range("The strength", strength, 0, 1)
+
+
+class _Step(NamedTuple):
+    """What one pass of the pipeline did."""
+
+    key: Sequence[Hashable]
+    patch: Patch | None
+    subject: tuple[Place, np.ndarray] | None = None
+    notices: Sequence[NoticeKind] = ()
+
 
 class Session:
     """One photo. The segmenter reads it once, however many prompts follow."""
 
     def __init__(self, remover: ShadowRemover, photo: Photo) -> None:
-        self.remover, self.photo = remover, photo
-        self._steps: list[tuple[Hashable, Step]] = []
+        self.remover, self.photo, self._network = remover, photo, remover.network.exposed_for(photo.pixels)
+        self._segment: Segment | None = None
+        self._steps: list[_Step] = []
 
     def prepare(self) -> None:
         """Load the segmenter and let it read the photo, which the first dot or line would otherwise wait for."""
-        if self.remover.segmenter is not None:
-            _ = self._embedding
-
-    @cached_property
-    def _embedding(self) -> Any:
-        assert self.remover.segmenter is not None
-        return self.remover.segmenter.embed(self.photo.pixels)
+        if self.remover.segmenter and not self._segment:
+            self._segment = self.remover.segmenter.read(self.photo.pixels)
 
     def predict(self, prompt: Prompt | Sequence[Prompt], strength: float = 1.0) -> Result:
         """As `ShadowRemover.predict`. Leading prompts that earlier calls had are not run again."""
-        prompts, original = as_prompts(prompt), self.photo.pixels
-        height, width = original.shape[:2]
-        check_kinds([each.kind for each in prompts], self.remover.weights.usage)
-        check_strength(strength)
-        notices: list[str] = []
-        ready = [each.checked(height, width, lambda given: self.photo.read_mask(given, notices)) for each in prompts]
+        prompts, original = list(prompt) if isinstance(prompt, Sequence) else [prompt], self.photo.pixels
+        self.remover.check(prompts, strength)
+        notices: list[Notice] = []
+        checked = [self._checked(each, notices) for each in prompts]
 
         # One after another, each prompt sees the picture without the earlier shadows, so overlaps go too.
-        pixels, mask, subject = original.copy(), np.zeros((height, width), np.float32), np.zeros((height, width), bool)
-        missed: list[Prompt] = []
-        found = False
+        pixels, mask, found = original.copy(), np.zeros(original.shape[:2], np.float32), False
+        subject = np.zeros(mask.shape, bool)
         for index, members in enumerate(self._groups(prompts)):
-            group = [ready[member] for member in members]
-            key = [each.key() for each in group]
-            if index >= len(self._steps) or self._steps[index][0] != tuple(key):
-                self._steps[index:] = [(tuple(key), self._step(group, pixels))]
-            step = self._steps[index][1]
-            if step.edit is None:
-                missed += [prompts[member] for member in members]
-            else:
-                step.edit.apply(pixels, mask)
-            if step.subject is not None:
-                subject[step.subject.place] |= step.subject.inside
-            notices += step.notices
-            found |= isinstance(step.edit, Patch)
+            group = [checked[at] for at in members]
+            key = [_key(each) for each in group]
+            if index >= len(self._steps) or self._steps[index].key != key:
+                self._steps[index:] = [self._step(key, group, pixels, mask)]
+            _, patch, selected, kinds = self._steps[index]
+            if patch:
+                pixels[patch.place], mask[patch.place] = patch.pixels, patch.mask
+                found |= not isinstance(group[0], Keep)
+            if selected:
+                subject[selected[0]] |= selected[1]
+            notices += [Notice.of(kind, prompts[at]) for kind in kinds for at in members]
         if strength < 1:
-            soften(pixels, original, place_of(mask > 0), strength)
-        inputs = files_behind(getattr(each, "mask", None) for each in prompts)
-        return Result(pixels, mask, subject, tuple(missed), found, tuple(notices), self.photo, inputs)
+            changed = mask > 0
+            pixels[changed] = mixed(original[changed], pixels[changed], np.float32(strength))
+        files = [self.photo.path, *(file_behind(each.mask) for each in prompts if isinstance(each, MaskPrompt))]
+        return Result(pixels, mask, subject, found, tuple(notices), self.photo, tuple(map(real, filter(None, files))))
+
+    def _checked(self, prompt: Prompt, notices: list[Notice]) -> Prompt:
+        """The prompt in plain numbers or booleans. A mask that was not read the usual way joins `notices`."""
+        if not isinstance(prompt, MaskPrompt):
+            return prompt.checked(*self.photo.pixels.shape[:2]) if isinstance(prompt, Stroke) else prompt
+        name = f"The mask {file_behind(prompt.mask) or ''}".strip()
+        mask, part = self.photo.read_mask(prompt.mask, name, prompt.marks, shadow=prompt.on == "shadow")
+        if part:
+            notices.append(Notice.of("mask_inverted", prompt, mask=name, part=part))
+        return replace(prompt, mask=mask, marks=None)
 
     def _groups(self, prompts: Sequence[Prompt]) -> list[list[int]]:
         """The prompts of each pass. Weights that learned to take several subjects at once get neighbours together."""
@@ -135,13 +162,22 @@ class Session:
         runs = groupby(range(len(prompts)), lambda at: -1 if together and prompts[at].on == "subject" else at)
         return [list(run) for _, run in runs]
 
-    def _segment(self, points: np.ndarray) -> np.ndarray | None:
-        assert self.remover.segmenter is not None
-        return self.remover.segmenter.subject(self._embedding, points, self.photo.pixels.shape)
-
-    def _step(self, group: Sequence[Prompt], pixels: np.ndarray) -> Step:
+    def _step(self, key: Sequence[Hashable], group: Sequence[Prompt], pixels: np.ndarray, mask: np.ndarray) -> _Step:
+        """The pipeline: locate, relight and finish. `pixels` and `mask` are as the earlier steps left them."""
+        usage, settings = self.remover.weights.usage, self.remover.settings
         if isinstance(group[0], Keep):
-            return Step(Restore.of(np.asarray(group[0].mask), self.photo.pixels))
-        remover, segment = self.remover, self._segment if self.remover.segmenter else None
-        network = Brightened.if_dim(remover.network, whole(pixels.shape, 128).picture(self.photo.pixels))
-        return Pipeline(network, remover.weights.usage, remover.settings, pixels, self.photo.grey, segment).run(group)
+            return _Step(key, restored(pixels, mask, self.photo.pixels, np.asarray(group[0].mask)))
+        if isinstance(group[0], Stroke) and group[0].on == "subject":
+            self.prepare()
+        found = Locator(self._network, usage, settings, pixels, self._segment).find(group)
+        subject = None if found.subject is None else (place := place_of(found.subject), found.subject[place].copy())
+        relit = relight(self._network, pixels, found, settings.coarse_size if usage.zoom else 0)
+        if relit is None:
+            return _Step(key, None, subject, [*found.doubts, found.miss])
+        patch = finish(relit, pixels, found.spared, self.photo.grey, settings)
+        return _Step(key, patch._replace(mask=np.maximum(patch.mask, mask[patch.place])), subject, found.doubts)
+
+
+def _key(prompt: Prompt) -> Hashable:
+    """Equal for checked prompts that mean the same."""
+    return (prompt.kind, np.packbits(np.asarray(prompt.mask)).tobytes()) if isinstance(prompt, MaskPrompt) else prompt

@@ -1,13 +1,44 @@
 """What `ShadowRemover` gives back."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from pacsrnet.inference.photo import Photo
-from pacsrnet.prompts.base import Prompt
+from pacsrnet.files import identity, refuse_overwrite, write_bytes
+from pacsrnet.pictures.photo import Photo, check_output, encode_mask
+from pacsrnet.prompts.kinds import Prompt, Stroke
+
+NoticeKind = Literal["no_shadow", "no_lit_ground", "on_background", "on_shadow", "not_segmented", "mask_inverted"]
+_ADVICE = "Point at the subject that casts the shadow, or use a shadow dot."
+_MISSES: dict[NoticeKind, str] = {
+    "no_shadow": "No shadow was found for {}.",
+    "no_lit_ground": "Nothing was changed for {}, which leaves no lit ground beside it to go by.",
+    "on_background": "Nothing was changed for {}, which seems to be on ground, sky or a wall. " + _ADVICE,
+    "on_shadow": "Nothing was changed for {}, which seems to be on a shadow. " + _ADVICE,
+}
+_DOUBTS: dict[NoticeKind, str] = {
+    "not_segmented": "The segmenter found no subject for {}, so a rougher guess was used.",
+    "mask_inverted": "{mask} was read with its {part} part as the shadow, since the photo is darker there.",
+}
+
+
+class Notice(str):
+    """A sentence for people about a `prompt`. Programs go by its `kind`."""
+
+    kind: NoticeKind
+    prompt: Prompt
+
+    @classmethod
+    def of(cls, kind: NoticeKind, prompt: Prompt, **details: str) -> "Notice":
+        place = " {:.0f},{:.0f}".format(*map(float, prompt.points[0])) if isinstance(prompt, Stroke) else ""
+        notice = cls((_MISSES | _DOUBTS)[kind].format(f"the {prompt.noun}{place}", **details))
+        notice.kind, notice.prompt = kind, prompt
+        return notice
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,15 +49,18 @@ class Result:
     """HxW float32 in [0, 1]: the shadow that was removed."""
     subject: np.ndarray
     """HxW booleans: what the dots, lines and subject masks selected."""
-    missed: tuple[Prompt, ...]
-    """The prompts for which no shadow was found."""
     found: bool
     """Whether any shadow was found."""
-    notices: tuple[str, ...]
-    """Sentences for the user: how a doubtful mask was read, and each prompt that changed nothing or fell back."""
+    notices: tuple[Notice, ...]
+    """How a doubtful mask was read, and each prompt that changed nothing or fell back."""
     photo: Photo = field(repr=False)
     inputs: tuple[Path, ...] = field(default=(), repr=False)
-    """The prompts' mask files. Like the photo's own file, they are never overwritten."""
+    """The files of the photo and the masks, which are never overwritten."""
+
+    @property
+    def missed(self) -> tuple[Prompt, ...]:
+        """The prompts for which no shadow was found."""
+        return tuple(notice.prompt for notice in self.notices if notice.kind in _MISSES)
 
     @property
     def subject_and_shadow(self) -> np.ndarray:
@@ -41,20 +75,22 @@ class Result:
             overwrite: Whether to replace a file that exists. An input never is.
             quality: From 1 to 100, for JPEG, WebP and AVIF.
         """
-        self.photo.write(self.image, Path(path), overwrite, quality, self.inputs)
+        self._write(Path(path), overwrite, partial(self.photo.encode, self.image, quality=quality))
 
     def save_mask(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the removed shadow, white on black."""
-        self._save_mask(self.mask, Path(path), overwrite)
+        self._write(Path(path), overwrite, partial(encode_mask, self.mask))
 
     def save_subject(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the selected subjects, white on black."""
-        self._save_mask(self.subject, Path(path), overwrite)
+        self._write(Path(path), overwrite, partial(encode_mask, self.subject))
 
     def save_both(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write `subject_and_shadow`, white on black."""
-        self._save_mask(self.subject_and_shadow, Path(path), overwrite)
+        self._write(Path(path), overwrite, partial(encode_mask, self.subject_and_shadow))
 
-    def _save_mask(self, mask: np.ndarray, path: Path, overwrite: bool) -> None:
-        picture = Photo.of_mask(mask, self.photo.path)
-        picture.write(picture.pixels, path, overwrite, inputs=self.inputs)
+    def _write(self, path: Path, overwrite: bool, encode: Callable[[str], bytes]) -> None:
+        check_output(path)
+        way_out = "Name another file, or replace it with overwrite=True."
+        refuse_overwrite(path, way_out, lambda _: overwrite, set(map(identity, self.inputs)))
+        write_bytes(path, encode(path.suffix))

@@ -1,1 +1,1 @@
-"""Decoding pictures, their metadata and colours, reading a mask, and views of a picture."""
+"""Pictures in and out, with their metadata and colours; what a mask marks; views and regions."""

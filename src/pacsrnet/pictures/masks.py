@@ -4,12 +4,13 @@ Coloured paint marks, and so does paint on transparency or on the photo. In blac
 photo with a part erased, what is left. Where either of those two lines most of the frame, it may be the background.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import cv2
 import numpy as np
 
-from pacsrnet.errors import InputError
+from pacsrnet.errors import InputError, unknown
+from pacsrnet.pictures.regions import distance_to
 
 Marks = Literal["white", "black", "opaque", "transparent"]
 
@@ -27,6 +28,8 @@ class Reading(NamedTuple):
 
 def reading(pixels: np.ndarray, photo: np.ndarray | None, name: str, marks: Marks | None = None) -> Reading:
     """`pixels` are HxW, or HxWxC with any alpha last. `marks` is the part that marks, if the user has said so."""
+    if marks not in (None, *get_args(Marks)):
+        raise unknown("value of marks", str(marks), get_args(Marks))
     bands, top = np.atleast_3d(pixels), pixels.max(initial=0)
     if top <= 1 and bands.shape[2] in (1, 3) and marks in (None, "white", "black"):
         return Reading((_brightest(bands) >= 0.5) ^ (marks == "black"))
@@ -63,11 +66,6 @@ def darker_side(part: np.ndarray, photo: np.ndarray) -> np.ndarray | None:
 def frame_share(part: np.ndarray) -> float:
     """How much of the picture's frame a boolean mask lines."""
     return float(np.concatenate([part[0], part[-1], part[:, 0], part[:, -1]]).mean())
-
-
-def distance_to(mask: np.ndarray) -> np.ndarray:
-    """Each pixel's distance to the nearest one in a boolean mask."""
-    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
 
 
 def _opaque(bands: np.ndarray, photo: np.ndarray | None, name: str, marks: Marks | None) -> Reading:

@@ -39,7 +39,14 @@ def read_rgba(path: Path) -> np.ndarray:
 
 def read_mask(path: Path, photo: np.ndarray | None = None, shadow: bool = False) -> np.ndarray:
     """HxW booleans, upright. `shadow` says that it marks shadows."""
-    return _marked(_pixels(path, "RGBA", "L"), photo, shadow, path)
+    marked, doubt = reading(_pixels(path, "RGBA", "L"), photo, str(path))
+    if doubt is None:
+        return marked
+    if shadow and photo is not None and (darker := darker_side(marked, photo)) is not None:
+        return darker
+    if frame_share(marked) >= 0.7 and marked.mean() > 0.5:  # No subject that casts a shadow in view is so large.
+        return ~marked
+    raise InputError(f"{path} can be read two ways. Save the marked part in red, and the rest in black.")
 
 
 def read_shadow(path: Path, photo: np.ndarray | None) -> np.ndarray:
@@ -53,23 +60,11 @@ def read_shadow(path: Path, photo: np.ndarray | None) -> np.ndarray:
     some = grey[::4, ::4]
     if plain and grey.min() == 0 and grey.max() == 255 and ((some < 16) | (some >= 240)).mean() > 0.5:
         return grey >= 128
-    return _marked(pixels, photo, True, path)
-
-
-def _marked(pixels: np.ndarray, photo: np.ndarray | None, shadow: bool, path: Path) -> np.ndarray:
-    marked, doubt = reading(pixels, photo, str(path))
-    if doubt is None:
-        return marked
-    if shadow and photo is not None and (darker := darker_side(marked, photo)) is not None:
-        return darker
-    if frame_share(marked) >= 0.7 and marked.mean() > 0.5:  # No subject that casts a shadow in view is so large.
-        return ~marked
-    raise InputError(f"{path} can be read two ways. Save the marked part in red, and the rest in black.")
+    return read_mask(path, photo, shadow=True)
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:
     """Save a picture, or a boolean mask as 0 and 255."""
+    levels = pixels * np.uint8(255) if pixels.dtype == bool else pixels
     with atomic(path) as scratch:
-        Image.fromarray(pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels).save(
-            scratch, compress_level=3
-        )
+        Image.fromarray(levels).save(scratch, compress_level=3)

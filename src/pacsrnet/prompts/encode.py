@@ -1,14 +1,16 @@
-"""The one place that turns prompts into the network's input."""
+"""The one place that draws prompts: as the network's input, and on a picture for people to look at."""
 
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-from pacsrnet.prompts.base import Prompt
+from pacsrnet.errors import InputError
+from pacsrnet.prompts.kinds import EVERYTHING, MaskPrompt, Prompt, Stroke
 
-STROKE, SUBJECT, SHADOW_DOT, SHADOW, EVERYTHING, NEARNESS, OFFSET_X, OFFSET_Y = range(8)
 CHANNELS = 8
+NEARNESS, OFFSET_X, OFFSET_Y = range(EVERYTHING + 1, CHANNELS)
+_COLOURS = {"subject": (235, 30, 50), "shadow": (30, 140, 255), "kept": (40, 190, 90)}
 
 
 def encode(prompts: Sequence[Prompt], height: int, width: int) -> np.ndarray:
@@ -19,7 +21,13 @@ def encode(prompts: Sequence[Prompt], height: int, width: int) -> np.ndarray:
     """
     planes = np.zeros((CHANNELS, height, width), np.float32)
     for prompt in prompts:
-        prompt.encode(planes)
+        if prompt.on == "kept":
+            raise InputError("The network takes no Keep. ShadowRemover applies it to the result.")
+        plane = planes[prompt.plane]
+        if isinstance(prompt, Stroke):
+            _draw(plane, prompt, 1.0, 2 if len(prompt.points) > 1 else 4, cv2.LINE_8)
+        else:
+            np.maximum(plane, np.asarray(prompt.mask) if isinstance(prompt, MaskPrompt) else 1, out=plane)
 
     unmarked = planes[:EVERYTHING].max(axis=0) < 0.5
     if not unmarked.all():
@@ -29,3 +37,22 @@ def encode(prompts: Sequence[Prompt], height: int, width: int) -> np.ndarray:
         planes[OFFSET_X] = cv2.Sobel(distance, -1, 1, 0, scale=1 / 8, borderType=cv2.BORDER_REPLICATE) * reach
         planes[OFFSET_Y] = cv2.Sobel(distance, -1, 0, 1, scale=1 / 8, borderType=cv2.BORDER_REPLICATE) * reach
     return planes
+
+
+def marked(picture: np.ndarray, prompts: Sequence[Prompt]) -> np.ndarray:
+    """A copy of an 8-bit RGB picture, with prompts on subjects in red, on shadows in blue, and kept areas in green."""
+    canvas, pen = picture.copy(), max(2, max(picture.shape) // 160)
+    for prompt in prompts:
+        if isinstance(prompt, Stroke):
+            width = pen if len(prompt.points) > 1 else 4 * pen
+            _draw(canvas, prompt, (255, 255, 255), width + 2, cv2.LINE_AA)
+            _draw(canvas, prompt, _COLOURS[prompt.on], width, cv2.LINE_AA)
+        elif isinstance(prompt, MaskPrompt):
+            inside = np.asarray(prompt.mask)
+            canvas[inside] = 0.4 * canvas[inside] + 0.6 * np.array(_COLOURS[prompt.on])
+    return canvas
+
+
+def _draw(canvas: np.ndarray, stroke: Stroke, ink: float | Sequence[float], width: int, style: int) -> None:
+    path = np.rint(stroke.points).astype(np.int32)
+    cv2.polylines(canvas, [path], len(path) == 1, ink, width, style)  # Closed, one point is a disc.

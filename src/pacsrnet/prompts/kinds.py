@@ -1,37 +1,149 @@
 """The prompts, one class for each kind. A new kind is a class here and its place in `KINDS`."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import BinaryIO, ClassVar, Literal, Self
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from pacsrnet.errors import InputError, unknown
+from pacsrnet.pictures.masks import Marks
 from pacsrnet.pictures.view import View
-from pacsrnet.prompts.base import WHITE, Colour, MaskPrompt, MaskReader, PointPrompt, Prompt, checked_points
-from pacsrnet.prompts.encode import EVERYTHING, SHADOW, SHADOW_DOT, STROKE, SUBJECT
-from pacsrnet.prompts.geometry import along, deepest_path, misplaced
+from pacsrnet.prompts.geometry import along, deepest_path, deepest_point, depth_inside, misplaced
+
+STROKE, SUBJECT, SHADOW_DOT, SHADOW, EVERYTHING = range(5)
+"""The channels of the network's input that hold prompts."""
+
+MaskSource = np.ndarray | str | os.PathLike[str] | bytes | BinaryIO | Image.Image
+Points = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    """Coordinates are pixels of the picture as a viewer shows it: x rightwards, y down, from the top left."""
+
+    kind: ClassVar[str]
+    """Its name in recipes, weights files and tables."""
+    flag: ClassVar[str]
+    """Its option on the command line."""
+    noun: ClassVar[str]
+    """Its name in a sentence, before its first point if it has one."""
+    on: ClassVar[Literal["subject", "shadow", "kept"]]
+    """What it points at."""
+    plane: ClassVar[int]
+    """The channel of the network's input that holds it. A kind that is no stroke and no mask fills it."""
+    learned: ClassVar[bool] = True
+    """Whether only weights that were trained on it take it."""
+
+    @classmethod
+    def exact(cls, mask: np.ndarray) -> Self:
+        """The evaluation prompt for the mask of what it points at (section 4.1)."""
+        return cls()
+
+    @classmethod
+    def by_hand(cls, mask: np.ndarray, rng: np.random.Generator) -> Self:
+        """A training prompt for that mask, as inexact as a hand would make it."""
+        return cls.exact(mask)
+
+    def moved(self, view: View) -> Self:
+        """The prompt in the view's coordinates. A mask must have been read, into booleans."""
+        return self
+
+
+class Stroke(Prompt):
+    """A prompt made of points. A dot is a stroke of one."""
+
+    points: Points
+
+    def through(self, points: Points) -> Self:
+        """The same kind of prompt at other points."""
+        if len(points) < 2:
+            raise InputError("A line needs two points or more.")
+        return replace(self, points=tuple(points))  # type: ignore[call-arg]
+
+    def checked(self, height: int, width: int) -> Self:
+        """The prompt in plain numbers, or an InputError if it does not fit the picture."""
+        try:
+            points = [(float(x), float(y)) for x, y in self.points]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Points must be pairs of numbers, (x, y), not {self.points}.") from error
+        for x, y in points:
+            if not (0 <= x < width and 0 <= y < height):
+                raise InputError(
+                    f"The point {x:g},{y:g} is outside the picture, which is {width} wide and {height} high. "
+                    "Points are X,Y in pixels from the top left."
+                )
+        return self.through(points)
+
+    def moved(self, view: View) -> Self:
+        return self.through([view.point(x, y) for x, y in self.points])
+
+    def anchors(self) -> np.ndarray:
+        """Points that lie on what it points at, N x 2 as x and y."""
+        return along(np.array(self.points)) if len(self.points) > 1 else np.array(self.points)
+
+
+@dataclass(frozen=True)
+class PointPrompt(Stroke):
+    x: float
+    y: float
+
+    @classmethod
+    def exact(cls, mask: np.ndarray) -> Self:
+        return cls(*deepest_point(mask))
+
+    @classmethod
+    def by_hand(cls, mask: np.ndarray, rng: np.random.Generator) -> Self:
+        depth, corner = depth_inside(mask)
+        odds = np.cumsum(depth.ravel() ** rng.uniform(0.5, 3))
+        y, x = divmod(int(np.searchsorted(odds, rng.uniform(1e-6, 1) * odds[-1])), depth.shape[1])
+        return cls(x + int(corner[0]), y + int(corner[1]))
+
+    @property
+    def points(self) -> Points:  # type: ignore[override]
+        return [(self.x, self.y)]
+
+    def through(self, points: Points) -> Self:
+        return type(self)(*points[0])
+
+
+@dataclass(frozen=True, eq=False)
+class MaskPrompt(Prompt):
+    mask: MaskSource
+    marks: Marks | None = None
+    """Which part of the mask marks, for one that can be read two ways."""
+
+    @classmethod
+    def exact(cls, mask: np.ndarray) -> Self:
+        return cls(mask)
+
+    def moved(self, view: View) -> Self:
+        cover = view.mask(np.asarray(self.mask))
+        return replace(self, mask=cover >= max(min(0.5, cover.max()), 1e-6))
 
 
 class Dot(PointPrompt):
     """A point (x, y) on the subject whose shadow should go."""
 
-    kind, flag, noun = "dot", "--dot", "dot"
+    kind, flag, noun = "dot", "--dot", "dot at"
     on, plane = "subject", STROKE
 
 
 @dataclass(frozen=True)
-class Line(Prompt):
+class Line(Stroke):
     """A stroke along the subject, as a list of (x, y)."""
 
-    kind, flag, noun = "line", "--line", "line"
+    kind, flag, noun = "line", "--line", "line from"
     on, plane = "subject", STROKE
-    points: Sequence[tuple[float, float]]
+    points: Points
 
     @classmethod
     def exact(cls, mask: np.ndarray) -> Self:
-        return cls._through(deepest_path(mask))
+        path = deepest_path(mask)
+        return cls([(x, y) for x, y in path.repeat(2 if len(path) == 1 else 1, axis=0).tolist()])
 
     @classmethod
     def by_hand(cls, mask: np.ndarray, rng: np.random.Generator) -> Self:
@@ -39,34 +151,8 @@ class Line(Prompt):
         length = max(1, round(len(path) * min(1.0, rng.uniform(0.3, 1.4))))
         start = rng.integers(len(path) - length + 1)
         stroke = path[start + np.linspace(0, length - 1, rng.integers(2, 9)).astype(int)]
-        return cls._through(stroke + rng.normal(0, 0.02 * len(path) * rng.random(), stroke.shape))
-
-    @classmethod
-    def _through(cls, points: np.ndarray) -> Self:
-        ends = points if len(points) > 1 else np.repeat(points, 2, axis=0)
-        return cls([(x, y) for x, y in ends.tolist()])
-
-    def checked(self, height: int, width: int, read_mask: MaskReader) -> Self:
-        points = checked_points(self.points, height, width)
-        if len(points) < 2:
-            raise InputError("A line needs two points or more.")
-        return type(self)(tuple(points))
-
-    def moved(self, view: View) -> Self:
-        return type(self)([view.point(x, y) for x, y in self.points])
-
-    def encode(self, planes: np.ndarray) -> None:
-        cv2.polylines(planes[self.plane], [np.rint(self.points).astype(np.int32)], False, 1.0, 2)
-
-    def mark(self, canvas: np.ndarray, colour: Colour, pen: int) -> None:
-        for ink, thickness in ((WHITE, pen + 2), (colour, pen)):
-            cv2.polylines(canvas, [np.rint(self.points).astype(np.int32)], False, ink, thickness, cv2.LINE_AA)
-
-    def points_on(self) -> np.ndarray:
-        return along(np.array(self.points))
-
-    def described(self) -> str:
-        return "the line from {:.0f},{:.0f}".format(*self.points[0])
+        shaky = stroke + rng.normal(0, 0.02 * len(path) * rng.random(), stroke.shape)
+        return cls([(x, y) for x, y in shaky.tolist()])
 
 
 class SubjectMask(MaskPrompt):
@@ -87,7 +173,7 @@ class SubjectMask(MaskPrompt):
 class ShadowDot(PointPrompt):
     """A point (x, y) on the shadow itself."""
 
-    kind, flag, noun = "shadow_dot", "--shadow-dot", "shadow dot"
+    kind, flag, noun = "shadow_dot", "--shadow-dot", "shadow dot at"
     on, plane = "shadow", SHADOW_DOT
 
 
@@ -110,13 +196,6 @@ class AllShadows(Prompt):
     kind, flag, noun = "all_shadows", "--all", "whole picture"
     on, plane = "shadow", EVERYTHING
 
-    @classmethod
-    def exact(cls, mask: np.ndarray) -> Self:
-        return cls()
-
-    def encode(self, planes: np.ndarray) -> None:
-        planes[self.plane] = 1
-
 
 class Keep(MaskPrompt):
     """Pixels to put back as they are in the input: a picture file or an HxW array, bright on them.
@@ -128,9 +207,6 @@ class Keep(MaskPrompt):
     on = "kept"
     learned = False
 
-    def encode(self, planes: np.ndarray) -> None:
-        raise InputError("The network takes no Keep. ShadowRemover applies it to the result.")
-
 
 KINDS: dict[str, type[Prompt]] = {
     each.kind: each for each in (Dot, Line, SubjectMask, ShadowDot, AllShadows, ShadowMask, Keep)
@@ -141,10 +217,20 @@ SHADOW_KINDS = tuple(name for name, each in KINDS.items() if each.on == "shadow"
 """The prompts that need no subject."""
 TRAINABLE_KINDS = (*SUBJECT_KINDS, *SHADOW_KINDS, "several", "rough_shadow")
 """What a recipe may name. `several` is more than one prompt in one pass. `rough_shadow` is an inexact shadow mask to
-correct, which lets `ShadowRemover` take a second, closer look. All weights take an exact `ShadowMask`."""
+correct. All weights take an exact `ShadowMask`."""
 
 
-def prompt_class(kind: str) -> type[Prompt]:
+def _class(kind: str) -> type[Prompt]:
     if kind not in KINDS:
         raise unknown("prompt kind", kind, KINDS)
     return KINDS[kind]
+
+
+def exact_prompt(kind: str, mask: np.ndarray) -> Prompt:
+    """The evaluation prompt of a kind. `mask` is that of what it points at: the subject or the shadow."""
+    return _class(kind).exact(mask)
+
+
+def hand_prompt(kind: str, mask: np.ndarray, rng: np.random.Generator) -> Prompt:
+    """A training prompt: a dot anywhere on the mask, a short shaky stroke, or a rough mask."""
+    return (ShadowMask if kind == "rough_shadow" else _class(kind)).by_hand(mask, rng)

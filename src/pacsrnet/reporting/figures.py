@@ -15,7 +15,7 @@ from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.questions import Answer, Method, Question, questions
 from pacsrnet.models.weights import Weights
 from pacsrnet.pictures.view import View, resize
-from pacsrnet.prompts.marks import marked
+from pacsrnet.prompts.encode import marked
 from pacsrnet.reporting.choice import Shown, spread
 from pacsrnet.reporting.plates import Plate, Tile, as_picture, heat
 from pacsrnet.reporting.summaries import paper_name, row_name

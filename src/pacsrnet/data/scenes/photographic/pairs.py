@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from pacsrnet.data.sample import Sample
-from pacsrnet.pictures.masks import distance_to
+from pacsrnet.pictures.regions import distance_to
 
 
 def exposure_matched(pair: Sample) -> Sample:

@@ -24,8 +24,7 @@ from pacsrnet.data.scenes.photographic.view import Frame, View
 from pacsrnet.data.scenes.source import scene_key
 from pacsrnet.data.shadow_parts import one_shadow
 from pacsrnet.data.stream import draw_kind, frequencies, hand_prompts, is_relit, without_shadow
-from pacsrnet.prompts.base import Prompt
-from pacsrnet.prompts.kinds import SUBJECT_KINDS, TRAINABLE_KINDS, ShadowMask
+from pacsrnet.prompts.kinds import SUBJECT_KINDS, TRAINABLE_KINDS, Prompt, ShadowMask
 
 _CLOSE_RATE = {"rough_shadow": 1.0, "shadow_dot": 0.4, "all_shadows": 0.3}
 """The kinds that need no subject, and how often their view is close to the shadow."""

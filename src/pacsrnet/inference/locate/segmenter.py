@@ -1,6 +1,7 @@
 """Turning a dot or a line into a subject mask with a pretrained SAM 2.1."""
 
 import logging
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,9 @@ import numpy as np
 import torch
 
 from pacsrnet.errors import InputError
-from pacsrnet.inference.framing import Glance
-from pacsrnet.inference.regions import pieces_under
-from pacsrnet.inference.subjects import Candidate, whole_subject
+from pacsrnet.inference.locate.subjects import Candidate, Segment, whole_subject
+from pacsrnet.pictures.regions import pieces_under
+from pacsrnet.pictures.view import View
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,13 @@ _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.
 class DownloadError(InputError):
     """The segmenter could not be fetched or loaded. It is no fault of the photo at hand."""
 
+    @classmethod
+    def of(cls, what: str, error: BaseException, remedy: str) -> "DownloadError":
+        while error.__cause__:  # The first failure, under the libraries' guesses at what it means.
+            error = error.__cause__
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
+        return cls(f"{what}: {cause}.\n{remedy} {_WITHOUT}")
+
 
 class Segmenter:
     def __init__(self, name: str, device: torch.device) -> None:
@@ -36,9 +44,16 @@ class Segmenter:
         self.name, self.device = name, device
 
     @property
-    def downloaded(self) -> bool:
-        """Whether it can be loaded without the network."""
-        return _on_disk(self.name) is not None
+    def folder(self) -> Path | None:
+        """Where it can be loaded from without the network."""
+        from huggingface_hub import try_to_load_from_cache
+
+        if Path(self.name).is_dir():
+            return Path(self.name)
+        with suppress(ValueError):  # Not a model's name.
+            files = [try_to_load_from_cache(self.name, file) for file in _FILES]
+            return Path(str(files[0])).parent if all(isinstance(file, str) for file in files) else None
+        return None
 
     def load(self) -> None:
         """Load it now, and download it if need be."""
@@ -51,7 +66,7 @@ class Segmenter:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         load: Any = transformers.Sam2Model.from_pretrained
-        folder = _on_disk(self.name) or _download(self.name)
+        folder = self.folder or _download(self.name)
         try:
             model, report = load(folder, use_safetensors=True, output_loading_info=True)
             if report["missing_keys"]:
@@ -60,27 +75,25 @@ class Segmenter:
             remedy = f"Put a SAM 2 model's {' and '.join(_FILES)} there."
             if not Path(self.name).is_dir():
                 remedy = f"Delete the folder {folder.parents[1]}, and it will be downloaded again."
-            raise DownloadError(
-                f"The segmenter {self.name} cannot be loaded: {_cause(error)}.\n{remedy} {_WITHOUT}"
-            ) from error
+            raise DownloadError.of(f"The segmenter {self.name} cannot be loaded", error, remedy) from error
         log.info("Finding the subject with %s.", self.name)
         return model.to(self.device).eval()
 
     @torch.inference_mode()
-    def embed(self, pixels: np.ndarray) -> Any:
-        """The slow part, which depends on the photo alone."""
-        image = (_view(pixels.shape, _SIDE).picture(pixels) - _MEAN) / _DEVIATION
-        return self._model.get_image_embeddings(torch.from_numpy(image).permute(2, 0, 1)[None].to(self.device))
+    def read(self, pixels: np.ndarray) -> Segment:
+        """The slow part, which depends on the photo alone. What it gives answers quickly."""
+        height, width = pixels.shape[:2]
+        image = (View(0, 0, width, height, _SIDE, _SIDE, glance=True).picture(pixels) - _MEAN) / _DEVIATION
+        embedding = self._model.get_image_embeddings(torch.from_numpy(image).permute(2, 0, 1)[None].to(self.device))
+        return partial(self._subject, embedding, View(0, 0, width, height, _CHOOSING, _CHOOSING))
 
     @torch.inference_mode()
-    def subject(self, embedding: Any, points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-        """The mask of the subject under the points (N x 2, as x and y), as `subjects.whole_subject` chooses it."""
-        view = _view(shape, _CHOOSING)
+    def _subject(self, embedding: Any, view: View, points: np.ndarray) -> np.ndarray | None:
         chosen = whole_subject(partial(self._candidates, embedding), np.array([view.point(*each) for each in points]))
         if chosen is None:
             return None
         smooth = cv2.GaussianBlur(chosen.mask.view(np.uint8) * np.uint8(255), (3, 3), 0.6)
-        mask = cv2.resize(smooth, (shape[1], shape[0])) >= 128
+        mask = cv2.resize(smooth, (view.width, view.height)) >= 128
         return mask if mask.any() else None
 
     def _candidates(self, embedding: Any, points: np.ndarray) -> list[Candidate]:
@@ -95,18 +108,6 @@ class Segmenter:
             Candidate(pieces_under(logits > 0, points), score, float((logits > 1).sum() / max(1, (logits > -1).sum())))
             for logits, score in zip(answers, output.iou_scores[0, 0].tolist(), strict=True)
         ]
-
-
-def _on_disk(name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    if Path(name).is_dir():
-        return Path(name)
-    try:
-        files = [try_to_load_from_cache(name, file) for file in _FILES]
-    except ValueError:  # Not a model's name.
-        return None
-    return Path(str(files[0])).parent if all(isinstance(file, str) for file in files) else None
 
 
 def _download(name: str) -> Path:
@@ -125,18 +126,5 @@ def _download(name: str) -> Path:
             remedy = f"Make {constants.HF_HUB_CACHE} writable, with room, or name another folder in HF_HUB_CACHE."
         elif proxies:
             remedy = f"Check the proxy in {' and '.join(proxies)}, which must be http://, https:// or socks5://."
-        raise DownloadError(
-            f"The download of the segmenter {name} failed: {_cause(error)}.\n{remedy} {_WITHOUT}"
-        ) from error
+        raise DownloadError.of(f"The download of the segmenter {name} failed", error, remedy) from error
     return Path(files[0]).parent
-
-
-def _cause(error: BaseException) -> str:
-    """The first failure, under the libraries' guesses at what it means."""
-    if error.__cause__ is not None:
-        return _cause(error.__cause__)
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
-
-
-def _view(shape: tuple[int, ...], side: int) -> Glance:
-    return Glance(0, 0, shape[1], shape[0], side, side)

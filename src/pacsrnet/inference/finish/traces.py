@@ -1,17 +1,12 @@
-"""Taking out what is left of a shadow at the network's resolution: a colour cast, a faint shadow, and an outline.
+"""Mending the network's answer at its own resolution: a colour cast, a faint shadow, an outline and faded lines."""
 
-Ground mostly goes on across a shadow's edge, so each is read off the colours on the two sides of that edge, in Lab.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from pacsrnet.inference.edits import place_of
-from pacsrnet.inference.regions import blurred, local_mean, ramp
-from pacsrnet.inference.relight import Relit
-from pacsrnet.pictures.masks import distance_to
+from pacsrnet.inference.finish.relight import FLOOR, Relit
+from pacsrnet.pictures.regions import blurred, distance_to, local_mean, place_of, ramp
 
 _BORDER, _SIDE = 3, 9
 """The border reaches this many pixels either way from the shadow's edge, and its two sides this many."""
@@ -24,24 +19,25 @@ _PLAIN = 1.5
 _MOST_OUTLINE = 3.0
 """A stronger line along the edge is taken for a real one, and loses no more than this."""
 
+_WIDER_THAN_A_LINE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+_CONTRAST = 0.1, 0.2
+"""How much darker than its surroundings, in log light, a line must be to count at all and in full."""
+_STANDS_OUT = 3.0, 5.0
+"""The same, in multiples of how much the ground around it varies."""
+_LEAST_LENGTH = 16
+_MOST_DEEPER = 1.8
 
-@dataclass(frozen=True, eq=False)
+
 class Border:
-    away: np.ndarray
-    """Each pixel's distance from the shadow's edge, negative inside."""
-    inside: np.ndarray
-    outside: np.ndarray
-    usable: np.ndarray
-    """Where both sides are in sight, and the subject is not."""
+    """The two sides of a shadow's edge. It is `usable` where both are in sight, and the subject is not."""
 
-    @classmethod
-    def of(cls, shade: np.ndarray, subject: np.ndarray) -> "Border":
+    def __init__(self, shade: np.ndarray, subject: np.ndarray) -> None:
         inward, outward, free = distance_to(~shade), distance_to(shade), distance_to(subject) > 2
         thin = cv2.dilate(inward, np.ones((7, 7), np.uint8)) / 2
-        inside = free & (inward > np.minimum(_BORDER, thin)) & (inward < _SIDE)
-        outside = free & (outward > _BORDER) & (outward < _SIDE)
-        usable = free & (blurred(inside, _ALONG) > 0.02) & (blurred(outside, _ALONG) > 0.02)
-        return cls(np.where(shade, 0.5 - inward, outward - 0.5), inside, outside, usable)
+        self.inside = free & (inward > np.minimum(_BORDER, thin)) & (inward < _SIDE)
+        self.outside = free & (outward > _BORDER) & (outward < _SIDE)
+        self.usable = free & (blurred(self.inside, _ALONG) > 0.02) & (blurred(self.outside, _ALONG) > 0.02)
+        self.away = np.where(shade, 0.5 - inward, outward - 0.5)  # From the edge, and negative inside.
 
     def line(self, offset: int) -> np.ndarray:
         return self.usable & (self.away >= offset) & (self.away < offset + 1)
@@ -51,11 +47,12 @@ class Border:
 
 
 def evened(relit: Relit) -> Relit:
+    """Ground mostly goes on across a shadow's edge, so each trace is read off the colours on its two sides, in Lab."""
     shade = blurred(relit.amount, 1) >= 0.5
     if not shade.any() or shade.all():
         return relit
     place = place_of(shade, _SIDE + 1)
-    border = Border.of(shade[place], relit.subject[place] > 0)
+    border = Border(shade[place], relit.subject[place] > 0)
     if border.line(-1).sum() < 20:
         return relit
     lab = _lab(relit.after[place])
@@ -112,3 +109,32 @@ def _near_zero(colours: np.ndarray, tolerance: float, where: np.ndarray) -> np.n
 
 def _lab(picture: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(picture, cv2.COLOR_RGB2Lab)
+
+
+def with_lines(relit: Relit) -> Relit:
+    """A dark line, such as a joint or a crack, gets the gain of the ground beside it, and lit lines' depth.
+
+    A thin shadow is no such line, as the ground beside it is lit. At the photo's own size, the network does better.
+    """
+    if relit.view.width < 1.2 * relit.view.columns:
+        return relit
+    light = np.log(relit.before.mean(axis=2) + FLOOR)
+    darkness = cv2.morphologyEx(light, cv2.MORPH_BLACKHAT, _WIDER_THAN_A_LINE)
+    beside = cv2.morphologyEx(relit.gain, cv2.MORPH_OPEN, _WIDER_THAN_A_LINE)
+    usual = local_mean(np.sqrt(darkness.clip(0)), relit.amount, 6) ** 2 + 0.01
+    line = ramp(darkness, *_CONTRAST) * ramp(darkness / usual, *_STANDS_OUT)
+    line *= cv2.dilate(relit.subject, _WIDER_THAN_A_LINE) == 0
+    in_light = darkness[(line > 0.9) & (relit.support > 0) & (relit.amount == 0)]
+    ground = cv2.morphologyEx(np.log(relit.after.mean(axis=2) + FLOOR), cv2.MORPH_CLOSE, _WIDER_THAN_A_LINE)
+    lifted = np.minimum(beside.mean(axis=2), ground - light - darkness)
+    line *= ramp(lifted, 0.15 + 0.25 * relit.depth, 0.2 + 0.45 * relit.depth)
+    line *= ramp(np.exp(light + darkness), 0.1, 0.16)  # In a nearly black shadow, it may be noise.
+    _, pieces, boxes, _ = cv2.connectedComponentsWithStats((line > 0.3).view(np.uint8))
+    is_long = np.hypot(boxes[:, cv2.CC_STAT_WIDTH], boxes[:, cv2.CC_STAT_HEIGHT]) >= _LEAST_LENGTH
+    line *= np.isin(pieces, 1 + np.flatnonzero(is_long[1:]))
+    in_shade = darkness[line > 0.9]
+    if min(in_light.size, in_shade.size) >= 20:  # A camera's tone curve flattens what is dark.
+        deeper = np.clip(np.percentile(in_light, 75) / np.percentile(in_shade, 75), 1, _MOST_DEEPER)
+        beside = beside - (deeper - 1) * darkness[..., None]
+    gain = relit.gain + line[..., None] * (beside - relit.gain)
+    return replace(relit, after=((relit.before + FLOOR) * np.exp(gain) - FLOOR).astype(np.float32).clip(0, 1))

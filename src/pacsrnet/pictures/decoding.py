@@ -14,8 +14,7 @@ import pyvips
 from PIL import Image, ImageOps, PngImagePlugin
 
 from pacsrnet.errors import InputError
-from pacsrnet.inference.cicp import with_profile
-from pacsrnet.inference.metadata import Metadata
+from pacsrnet.pictures.metadata import BLOBS, Metadata, with_profile
 
 MAX_MEGAPIXELS = 120
 MAX_BYTES = 10**9
@@ -66,8 +65,8 @@ def decode(source: PhotoSource, name: str) -> Decoded:
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} is over the limit of {MAX_MEGAPIXELS} megapixels. Scale it down.") from error
     except (pyvips.Error, OSError, ValueError, EOFError, RuntimeError, SyntaxError) as error:
-        cause = "is in Lab colour. Convert it to RGB" if "labq" in str(error) else "is truncated or damaged"
-        raise InputError(f"{name} {cause}.") from error
+        lab = ", or is in Lab colour and must be converted to RGB" if name.lower().endswith((".tif", ".tiff")) else ""
+        raise InputError(f"{name} is truncated or damaged{lab}.") from error
 
 
 def as_srgb(inks: pyvips.Image) -> pyvips.Image:
@@ -135,7 +134,9 @@ def _from_libvips(image: pyvips.Image, content: bytes, name: str) -> Decoded:
     image = image.copy_memory().autorot()
     shown = as_srgb(image) if is_cmyk else image
     bands = shown.numpy().reshape(shown.height, shown.width, shown.bands)
-    return Decoded(*with_profile(bands, Metadata.of(image, text), *codes[:2]), image if is_cmyk else None)
+    profile, exif, xmp = (image.get(blob) if image.get_typeof(blob) else None for blob in BLOBS)
+    metadata = Metadata(profile, exif, xmp, (image.xres, image.yres), text)
+    return Decoded(*with_profile(bands, metadata, *codes[:2]), image if is_cmyk else None)
 
 
 def _from_heic(content: bytes, name: str) -> Decoded:

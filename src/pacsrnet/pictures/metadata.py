@@ -1,14 +1,21 @@
-"""What a result keeps of its photo's metadata: a short list, since the rest may hold a preview of the shadow."""
+"""What a file says about its pixels: its colour tags, and the metadata that a result keeps.
+
+That is a short list, since the rest may hold a preview of the shadow.
+"""
 
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import pyvips
+from coloraide import Color
 from PIL import PngImagePlugin
 
+BLOBS = ("icc-profile-data", "exif-data", "xmp-data")
 _EXIF = ("exif-ifd0-", "exif-ifd2-", "exif-ifd3-")
 """The picture, the exposure and the location. IFD 1 is the thumbnail."""
 _NOT_EXIF = ("MakerNote", "ImageResources", "XMLPacket", "SubjectArea", "SubjectLocation", "ImageUniqueID")
@@ -23,6 +30,18 @@ _XMP = (
 _PNG_TEXT = ("Title", "Author", "Description", "Copyright", "Creation Time", "Source", "Comment", "parameters")
 _AFTER_PNG_HEADER = 33
 
+_PRIMARIES = {9: "rec2020-linear", 12: "display-p3-linear"}
+_CURVES = {16: "rec2100-pq", 18: "rec2100-hlg"}
+"""Viewers show the standard-range curves as sRGB's."""
+_P3, _HLG = 12, 18
+_HLG_GAMMA = 1.2
+"""From the scene's light, which HLG holds, to the display's. BT.2100 raises the luminance, and this each colour."""
+_KNEE = 0.5
+"""In linear light, where paper white is 1. Tones above it give way to any highlights beyond white."""
+
+ElementTree.register_namespace("x", "adobe:ns:meta/")  # Some readers look for the usual prefixes.
+ElementTree.register_namespace("xmp", "http://ns.adobe.com/xap/1.0/")
+
 
 @dataclass(frozen=True)
 class Metadata:
@@ -35,12 +54,6 @@ class Metadata:
     """A PNG's text chunks."""
 
     @classmethod
-    def of(cls, image: pyvips.Image, text: Mapping[Any, object]) -> "Metadata":
-        names = ("icc-profile-data", "exif-data", "xmp-data")
-        profile, exif, xmp = (image.get(name) if image.get_typeof(name) else None for name in names)
-        return cls(profile, exif, xmp, (image.xres, image.yres), text)
-
-    @classmethod
     def from_info(cls, info: Mapping[Any, Any]) -> "Metadata":
         """From the `info` of a Pillow image or a HEIC file."""
         return cls(info.get("icc_profile"), info.get("exif"), info.get("xmp"), None, info)
@@ -48,8 +61,7 @@ class Metadata:
     def onto(self, image: pyvips.Image) -> pyvips.Image:
         """An upright `image` with the safe part of this metadata."""
         image = image.copy()
-        blobs = {"icc-profile-data": self.profile, "exif-data": self.exif, "xmp-data": self.xmp and _safe(self.xmp)}
-        for name, blob in blobs.items():
+        for name, blob in zip(BLOBS, (self.profile, self.exif, self.xmp and _safe(self.xmp)), strict=True):
             if blob:
                 image.set_type(pyvips.GValue.blob_type, name, blob)  # libvips makes a field of each EXIF tag.
         for name in image.get_fields():
@@ -87,5 +99,34 @@ def _safe(xmp: bytes) -> bytes | None:
     return ElementTree.tostring(packet, encoding="utf-8")
 
 
-for _prefix, _namespace in (("x", "adobe:ns:meta/"), ("xmp", "http://ns.adobe.com/xap/1.0/")):
-    ElementTree.register_namespace(_prefix, _namespace)  # Some readers look for the usual prefixes.
+def with_profile(bands: np.ndarray, metadata: Metadata, primaries: int, transfer: int) -> tuple[np.ndarray, Metadata]:
+    """For ITU-T H.273's tags, which outputs lack. Display P3 gets its ICC profile. HDR and BT.2020 become sRGB."""
+    if transfer not in _CURVES and (primaries not in _PRIMARIES or bands.shape[2] < 3):
+        return bands, metadata
+    if transfer not in _CURVES and primaries == _P3:
+        return bands, replace(metadata, profile=pyvips.Image.profile_load("p3"))
+    colours, deep = 3 if bands.shape[2] > 2 else 1, bands.dtype == np.uint16
+    table = np.interp(np.linspace(0, 1, 65536 if deep else 256), np.linspace(0, 1, 1024), _curve(transfer))
+    light = pyvips.Image.new_from_array(bands)[:colours].maplut(pyvips.Image.new_from_array(np.dstack([table] * 3)))
+    space = _PRIMARIES.get(primaries, "srgb-linear")
+    to_srgb = np.transpose([Color(space, unit).convert("srgb-linear")[:3] for unit in np.eye(3).tolist()])
+    light = _rolled_off(light.recomb(to_srgb.tolist())).copy(interpretation="scrgb")
+    shown = np.atleast_3d(light.colourspace("rgb16" if deep else "srgb").numpy())
+    return np.dstack([shown[..., :colours], bands[..., colours:]]), replace(metadata, profile=None)
+
+
+@cache
+def _curve(transfer: int) -> np.ndarray:
+    """The linear light of 1024 even levels. Paper white, 203 cd/m² in HDR, is 1."""
+    space = _CURVES.get(transfer, "srgb")
+    light = np.array([Color(space, [level] * 3).convert("srgb-linear")[0] for level in np.linspace(0, 1, 1024)])
+    return light**_HLG_GAMMA if transfer == _HLG else light
+
+
+def _rolled_off(light: pyvips.Image) -> pyvips.Image:
+    """Reinhard's curve above the knee, which takes the picture's peak to white. A peak of 1 changes nothing."""
+    brightest = light[0].bandrank([light[1], light[2]], index=2)
+    peak = brightest.shrink(min(8, light.width), min(8, light.height)).max()  # Glints and noise may clip.
+    over, top = (brightest - _KNEE) / (1 - _KNEE), (max(1, peak) - _KNEE) / (1 - _KNEE)
+    rolled = _KNEE + (1 - _KNEE) * over * (1 + over / top**2) / (1 + over)
+    return (over > 0).ifthenelse(light * rolled / brightest, light).cast("float")

@@ -10,6 +10,9 @@ from pacsrnet.prompts.geometry import along, deepest_path
 _SURE = 0.9
 """A score from which the segmenter's answer needs no second opinion."""
 
+Segment = Callable[[np.ndarray], np.ndarray | None]
+"""From points on a subject (N x 2, as x and y) to its mask at the photo's size, if any. Raises `OnBackground`."""
+
 
 class Candidate(NamedTuple):
     """One of the segmenter's answers."""
@@ -33,40 +36,32 @@ def is_background(mask: np.ndarray) -> bool:
     return bool(mask.mean() > 0.6 or crosses or np.mean([edge.mean() for edge in edges]) > 0.2)
 
 
-def _possible(candidates: list[Candidate]) -> list[Candidate]:
-    """Where the background is one firm answer, only a clear object counts as another: not a patch of that ground."""
-    subjects, on_background = [], False
-    for each in candidates:
-        if is_background(each.mask):
-            on_background |= each.stability >= 0.55
-        elif each.mask.any():
-            subjects.append(each)
-    clear = [each for each in subjects if each.stability >= 0.8 and each.score >= 0.5]
-    if on_background and not clear:
-        raise OnBackground
-    return clear if on_background else subjects
-
-
-def _largest(candidates: list[Candidate]) -> Candidate:
-    return max(candidates, key=lambda each: np.count_nonzero(each.mask))
-
-
-def _choice(candidates: list[Candidate]) -> Candidate:
-    """The largest firm one. A shaky one tends to be the subject with its shadow or its neighbours."""
-    sure = any(each.score >= _SURE and each.stability >= 0.85 for each in candidates)
-    return _largest([each for each in candidates if each.stability >= (0.8 if sure else 0.55)] or candidates)
-
-
 def whole_subject(ask: Callable[[np.ndarray], list[Candidate]], points: np.ndarray) -> Candidate | None:
     """The subject under the points (N x 2, as x and y), or None if the segmenter offers none. Raises `OnBackground`.
 
     If its answer is unsure, or may be a part of a larger one, it is asked again with points along the largest.
     """
-    if not (offered := _possible(ask(points))):
+    offered = _subjects(answers := ask(points))
+    if any(is_background(each.mask) and each.stability >= 0.55 for each in answers):
+        # Beside a firm background, only a clear object counts: not a patch of that ground.
+        if not (offered := [each for each in offered if each.stability >= 0.8 and each.score >= 0.5]):
+            raise OnBackground
+    elif not offered:
         return None
-    first, largest = _choice(offered), _largest(offered)
+    first, largest = _choice(offered), offered[0]
     if first.score >= _SURE and largest.mask.sum() < 1.3 * first.mask.sum():
         return first
-    again = ask(np.concatenate([points, along(deepest_path(largest.mask))]))
-    offered = [each for each in again if each.mask.any() and not is_background(each.mask)]
+    offered = _subjects(ask(np.concatenate([points, along(deepest_path(largest.mask))])))
     return second if offered and (second := _choice(offered)).score >= min(first.score, _SURE) else first
+
+
+def _subjects(answers: list[Candidate]) -> list[Candidate]:
+    """Those that may be a subject, the largest first."""
+    possible = [each for each in answers if each.mask.any() and not is_background(each.mask)]
+    return sorted(possible, key=lambda each: -np.count_nonzero(each.mask))
+
+
+def _choice(subjects: list[Candidate]) -> Candidate:
+    """The largest firm one. A shaky one tends to be the subject with its shadow or its neighbours."""
+    sure = any(each.score >= _SURE and each.stability >= 0.85 for each in subjects)
+    return next((each for each in subjects if each.stability >= (0.8 if sure else 0.55)), subjects[0])

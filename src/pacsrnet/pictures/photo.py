@@ -1,6 +1,5 @@
 """Photos as people have them, in and out, with their depth, alpha, colour profile and metadata."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +8,10 @@ import numpy as np
 import pyvips
 
 from pacsrnet.errors import InputError, check_range
-from pacsrnet.files import identity, real, refuse_overwrite, write_bytes
-from pacsrnet.inference.decoding import JPEGS, PhotoSource, as_srgb, decode, file_behind
-from pacsrnet.inference.metadata import Metadata
-from pacsrnet.pictures.masks import darker_side, reading
-from pacsrnet.prompts.base import MaskPrompt
+from pacsrnet.files import real
+from pacsrnet.pictures.decoding import JPEGS, PhotoSource, as_srgb, decode, file_behind
+from pacsrnet.pictures.masks import Marks, darker_side, reading
+from pacsrnet.pictures.metadata import Metadata
 
 
 class Format(NamedTuple):
@@ -67,43 +65,36 @@ class Photo:
         bands, metadata, inks = decode(source, name or str(path or "The picture"))
         floats = bands.dtype in (np.float32, np.float64) and bands.min() >= 0 and bands.max() <= 1
         if bands.dtype not in (np.uint8, np.uint16) and not floats:
-            raise InputError(
-                f"A picture array must be uint8, uint16 or floats in [0, 1]. This {bands.dtype} one is not."
-            )
+            raise InputError(f"A picture array must be uint8, uint16 or floats in [0, 1], not this {bands.dtype} one.")
         grey, alpha = bands.shape[2] < 3, bands[..., -1].copy() if bands.shape[2] in (2, 4) else None
         pixels = np.repeat(bands[..., :1], 3, axis=2) if grey else np.ascontiguousarray(bands[..., :3])
         return cls(pixels, alpha, grey, inks, path and real(path), metadata)
 
-    @classmethod
-    def of_mask(cls, mask: np.ndarray, path: Path | None = None) -> "Photo":
-        """HxW booleans, or floats in [0, 1], as a grey picture. `path` is the file that it must not replace."""
-        levels = (mask * np.float32(255)).round().astype(np.uint8)
-        return cls(np.broadcast_to(levels[..., None], (*levels.shape, 3)), grey=True, path=path)
+    def read_mask(
+        self, source: PhotoSource, name: str, marks: Marks | None = None, shadow: bool = False
+    ) -> tuple[np.ndarray, Marks | None]:
+        """What a mask of this photo marks, as HxW booleans, and which part that is if it is not the usual one.
 
-    def read_mask(self, prompt: MaskPrompt, notices: list[str]) -> np.ndarray:
-        """What a mask of this photo marks, as HxW booleans. A reading that the photo had to settle joins `notices`."""
-        name = f"The mask {file_behind(prompt.mask) or ''}".strip()
-        bands, (height, width) = decode(prompt.mask, name).bands, self.pixels.shape[:2]
+        Only if the mask is of a `shadow` can the photo settle a doubt.
+        """
+        bands, (height, width) = decode(source, name).bands, self.pixels.shape[:2]
         if bands.shape[:2] != (height, width):
             raise InputError(f"{name} is {bands.shape[1]}x{bands.shape[0]}, but the picture is {width}x{height}.")
         if self.alpha is not None and bands.shape[2] == 4 and np.array_equal(bands[..., 3], self.alpha):
             painted = (bands[..., :3] != self.pixels).any(axis=2)[self.alpha > 0]
             if 0 < np.count_nonzero(painted) < painted.size / 2:  # A painted copy, whose transparency is the photo's.
                 bands = np.where(self.alpha[..., None] > 0, bands[..., :3], self.pixels)
-        inside, doubt = reading(bands, self.pixels, name, prompt.marks)
-        if doubt:
-            usual, other = doubt
-            if prompt.on != "shadow" or (shadow := darker_side(inside, self.pixels)) is None:
-                raise InputError(
-                    f"{name} can be read two ways, because its {usual} part could be the background. Say which part "
-                    f'marks: put --marks {usual} or --marks {other} after it (in Python, marks="{usual}" or "{other}").'
-                )
-            if shadow is not inside:
-                notices.append(f"{name} was read with its {other} part as the shadow, since the photo is darker there.")
-            inside = shadow
+        marked, doubt = reading(bands, self.pixels, name, marks)
+        inside = marked if not doubt else darker_side(marked, self.pixels) if shadow else None
+        usual, other = doubt or (None, None)
+        if inside is None:
+            raise InputError(
+                f"{name} can be read two ways, because its {usual} part could be the background. Say which part "
+                f'marks: put --marks {usual} or --marks {other} after it (in Python, marks="{usual}" or "{other}").'
+            )
         if not inside.any():
             raise InputError(f"{name} is empty. It must be white where it marks something, and black elsewhere.")
-        return np.ascontiguousarray(inside)
+        return np.ascontiguousarray(inside), None if inside is marked else other
 
     def encode(self, pixels: np.ndarray, suffix: str, quality: int | None = None) -> bytes:
         """`pixels` as a file's bytes, with all of this photo's properties that the format can hold."""
@@ -111,8 +102,7 @@ class Photo:
         kind = WRITES[suffix.lower()]
         if max(pixels.shape[:2]) > kind.longest_side:
             raise InputError(f"A {suffix} file holds at most {kind.longest_side} pixels a side. Use .png or .tif.")
-        bands = pixels[..., :1] if self.grey else pixels
-        image = as_image(bands if self.alpha is None else np.dstack([bands, self.alpha]))
+        image = as_image(pixels, self.alpha, self.grey)
         image = self.metadata.onto(image) if self.inks is None else self._from_cmyk(image, self.inks, kind.suffix)
         if kind.suffix == ".jpg" and self.alpha is not None:
             image = image.flatten(background=65535 if image.format == "ushort" else 255)
@@ -126,35 +116,23 @@ class Photo:
         image = replace(self.metadata, profile=shown.get("icc-profile-data")).onto(image)
         if suffix not in (".jpg", ".tif") or self.alpha is not None or inks.format != "uchar":
             return image
-        mixed = (image != shown).bandor().ifthenelse(_to_inks(image, self.metadata.profile), inks)
+        if self.metadata.profile is None:
+            inked = image.icc_transform("cmyk", embedded=True)
+        else:
+            inked = Metadata(self.metadata.profile).onto(image.icc_import(embedded=True)).icc_export()
+        mixed = (image != shown).bandor().ifthenelse(inked, inks)
         return self.metadata.onto(pyvips.Image.new_from_array(mixed.numpy(), interpretation="cmyk"))
 
-    def write(
-        self, pixels: np.ndarray, path: Path, overwrite: bool, quality: int | None = None, inputs: Iterable[Path] = ()
-    ) -> None:
-        """Neither the photo's own file nor any of `inputs` is ever replaced."""
-        check_output(path)
-        if identity(path) in {identity(file) for file in (self.path, *inputs) if file}:
-            raise InputError(f"{path} is an input, and inputs are never overwritten. Name another file.")
-        if not overwrite:
-            refuse_overwrite(path, "Name another file, or replace it with overwrite=True.")
-        write_bytes(path, self.encode(pixels, path.suffix, quality))
+
+def encode_mask(mask: np.ndarray, suffix: str) -> bytes:
+    """HxW booleans, or floats in [0, 1], as the bytes of a grey picture's file."""
+    levels = mask[..., None].astype(np.float32)
+    return Photo(levels, grey=True).encode(levels, suffix)
 
 
-def files_behind(sources: Iterable[object]) -> tuple[Path, ...]:
-    return tuple(real(file) for file in map(file_behind, sources) if file)
-
-
-def as_image(bands: np.ndarray) -> pyvips.Image:
+def as_image(pixels: np.ndarray, alpha: np.ndarray | None = None, grey: bool = False) -> pyvips.Image:
+    bands = pixels[..., :1] if grey else pixels
+    bands = bands if alpha is None else np.dstack([bands, alpha])
     bands = (bands * 255).round().astype(np.uint8) if bands.dtype.kind == "f" else bands
-    grey, deep = bands.shape[2] < 3, bands.dtype == np.uint16
-    space = ("grey16" if deep else "b-w") if grey else ("rgb16" if deep else "srgb")
+    space = ("grey16" if grey else "rgb16") if bands.dtype == np.uint16 else ("b-w" if grey else "srgb")
     return pyvips.Image.new_from_array(bands, interpretation=space)
-
-
-def _to_inks(image: pyvips.Image, profile: bytes | None) -> pyvips.Image:
-    if profile is None:
-        return image.icc_transform("cmyk", embedded=True)
-    colours = image.icc_import(embedded=True).copy()
-    colours.set_type(pyvips.GValue.blob_type, "icc-profile-data", profile)
-    return colours.icc_export()

@@ -1,16 +1,30 @@
-"""Connected pieces of masks, and averages over masks."""
+"""Where a mask lies, its connected pieces, and averages over it."""
 
 import cv2
 import numpy as np
 
+Place = tuple[slice, slice]
+"""Rows and columns of a picture."""
+
+
+def place_of(mask: np.ndarray, margin: int = 0) -> Place:
+    """The rows and columns that hold a boolean mask, with a margin as far as the picture goes."""
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+    return (
+        slice(max(0, y - margin), min(mask.shape[0], y + height + margin)),
+        slice(max(0, x - margin), min(mask.shape[1], x + width + margin)),
+    )
+
+
+def distance_to(mask: np.ndarray) -> np.ndarray:
+    """Each pixel's distance to the nearest one in a boolean mask."""
+    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
+
 
 def pieces_with(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """The connected pieces of a boolean mask that hold one of the seeds."""
-    count, labels = cv2.connectedComponents(mask.view(np.uint8))
-    pieces = np.asarray(labels, np.int32)
-    chosen = np.zeros(count, bool)
-    chosen[pieces[seeds & mask]] = True
-    return chosen[pieces]
+    _, labels = cv2.connectedComponents(mask.view(np.uint8))
+    return np.isin(labels, np.asarray(labels)[seeds & mask])
 
 
 def pieces_under(mask: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -35,13 +49,13 @@ def local_mean(values: np.ndarray, weights: np.ndarray, sigma: float) -> np.ndar
     weights = weights.astype(np.float32)
     sums = np.dstack([np.atleast_3d(values) * weights[..., None], weights])
     step = max(1, int(sigma / 1.5))
-    sums = blurred(_shrunk(sums, step), sigma / step)
-    wider = cv2.resize(blurred(_shrunk(sums, 4), sigma / step), sums.shape[1::-1])
+    sums = blurred(shrunk(sums, step), sigma / step)
+    wider = cv2.resize(blurred(shrunk(sums, 4), sigma / step), sums.shape[1::-1])
     sums = sums + 0.05 * wider + 1e-3 * sums.mean(axis=(0, 1))
     return cv2.resize(sums[..., :-1] / (sums[..., -1:] + 1e-12), weights.shape[::-1])
 
 
-def _shrunk(values: np.ndarray, factor: int) -> np.ndarray:
+def shrunk(values: np.ndarray, factor: int) -> np.ndarray:
     rows, columns = (max(1, side // factor) for side in values.shape[:2])
     return cv2.resize(values, (columns, rows), interpolation=cv2.INTER_AREA)
 

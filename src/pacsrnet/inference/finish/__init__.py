@@ -1,0 +1,1 @@
+"""Relight and finish: from a located shadow to the photo's own pixels without it."""

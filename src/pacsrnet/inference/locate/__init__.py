@@ -1,0 +1,1 @@
+"""Locate: which pixels are the subject and the shadow that a prompt means?"""
