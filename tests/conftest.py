@@ -17,7 +17,7 @@ from hypothesis import settings  # noqa: E402
 
 from pacsrnet import ShadowRemover  # noqa: E402
 from pacsrnet.cli import main  # noqa: E402
-from pacsrnet.data.scenes.source import SceneSplit, scene_sample  # noqa: E402
+from pacsrnet.data.scenes.split import SceneSplit  # noqa: E402
 
 SCENE = 23
 
@@ -87,4 +87,4 @@ def remover():
 def scene():
     """A held-out scene with two plain subjects: its sample about each, and about both."""
     rendered, subjects = SceneSplit("export", 1, 320).scene(SCENE)
-    return [scene_sample(rendered, chosen) for chosen in (subjects[:1], subjects[1:2], subjects[:2])]
+    return [rendered.sample(chosen) for chosen in (subjects[:1], subjects[1:2], subjects[:2])]

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch.utils.data import default_collate
 
 ROOT = Path(__file__).parents[1]
 PACSRNET = [sys.executable, "-m", "pacsrnet"]
@@ -134,4 +135,4 @@ def write_srd(root, masks=True, test_scenes=(4, 5)):
 
 def first_batch(data, count):
     """The first examples of a `TrainingData`, made on the CPU."""
-    return data.on_device(data.collate([data.stream[position] for position in range(count)]))
+    return default_collate([data.stream[position] for position in range(count)]).unpacked()

@@ -1,8 +1,11 @@
-"""The errors that the command line prints without a traceback."""
+"""What users are told: errors that the command line prints without a traceback, and notes."""
 
 import difflib
 import math
 from collections.abc import Iterable, Sequence
+from typing import Literal, Self
+
+NoteKind = Literal["fact", "warning", "remark"]
 
 
 class InputError(ValueError):
@@ -39,9 +42,19 @@ def check_range(key: str, value: float | None, least: float = 0, most: float = m
         raise InputError(f"{key} must be {allowed}, not {value}.")
 
 
-def check_format(what: str, found: object, known: int) -> None:
-    """Refuse a file whose format version this release cannot read."""
-    if not isinstance(found, int) or found < 1:
-        raise InputError(f"{what} has no valid format version, so pacsrnet did not write it.")
-    if found > known:
-        raise InputError(f"{what} has format version {found}, but this pacsrnet reads up to {known}. Upgrade pacsrnet.")
+class Note(str):
+    """A sentence for people. Programs go by its kind.
+
+    A `fact` or a `warning` is for whoever reads a result, and a `remark` for its author alone.
+    """
+
+    kind: NoteKind
+
+    def __new__(cls, text: str, kind: NoteKind = "fact") -> Self:
+        note = super().__new__(cls, text)
+        note.kind = kind
+        return note
+
+
+def in_a_line(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

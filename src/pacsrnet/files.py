@@ -10,6 +10,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -157,3 +158,8 @@ def bytes_digest(content: bytes) -> str:
 
 def file_digest(path: Path) -> str:
     return bytes_digest(path.read_bytes())
+
+
+def unique_name() -> str:
+    """For a folder. Such names sort by time."""
+    return f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"

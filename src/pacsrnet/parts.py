@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -70,3 +70,11 @@ def build(key: str, part: Mapping[str, Any], kind: type[T], *leading: Any, **off
     except TypeError as error:
         raise InputError(f"{key}: {part[TARGET]}{signature} does not fit its settings: {error}.") from error
     return cls(*leading, **arguments)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

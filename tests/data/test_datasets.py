@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from pacsrnet.data import pcsrd
-from pacsrnet.data.folder import open_folder
-from pacsrnet.data.splits import fill_splits, group_photos
+from pacsrnet.data.folders import pcsrd
+from pacsrnet.data.folders.folder import open_folder
+from pacsrnet.data.folders.splits import fill_splits, group_photos
 from pacsrnet.pictures.plain import read_mask, read_picture
 from pacsrnet.prompts.geometry import deepest_point
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import box, ground, save, write_desoba, write_istd, write_srd
 from PIL import Image
 
-from pacsrnet.data.folder import open_folder
+from pacsrnet.data.folders.folder import open_folder
 from pacsrnet.errors import InputError
 
 

@@ -12,18 +12,17 @@ import torch
 from helpers import TINY, box, final_state, first_batch, ground, save, shaded, write_desoba, write_srd
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from pacsrnet.config.load import load_config
-from pacsrnet.data.loaded import Loaded
+from pacsrnet.data.augment import exposure_matched
+from pacsrnet.data.batch import Loaded
 from pacsrnet.data.sample import Sample
-from pacsrnet.data.scenes.photographic import stream
-from pacsrnet.data.scenes.photographic.imaging import UNCHANGED, random_imaging
+from pacsrnet.data.scenes.photographic import source
+from pacsrnet.data.scenes.photographic.imaging import UNCHANGED, Shot, expose, random_imaging
 from pacsrnet.data.scenes.photographic.lighting import Light
-from pacsrnet.data.scenes.photographic.marks import brushed, traced
-from pacsrnet.data.scenes.photographic.pairs import exposure_matched
-from pacsrnet.data.scenes.photographic.shot import Shot, expose
-from pacsrnet.data.scenes.source import SceneSplit, scene_sample
+from pacsrnet.data.scenes.split import SceneSplit
+from pacsrnet.data.stream import TrainingStream
 from pacsrnet.data.training_data import TrainingData
 from pacsrnet.errors import InputError
 from pacsrnet.models.weights import load_weights
@@ -102,18 +101,10 @@ def test_a_targets_exposure_is_matched_to_its_photo():
     assert exposure_matched(all_shadow := replace(pair, shadow=np.ones_like(shadow))) is all_shadow
 
 
-def test_loose_masks_are_as_loose_as_they_say():
-    shadow = box(30, 40, 90, 80, 128, 128)
-    for rng in map(np.random.default_rng, range(20)):
-        brush, trace = brushed(shadow, rng), traced(shadow, rng) >= 0.5
-        assert brush[shadow].all() and 1.05 < brush.sum() / shadow.sum() < 2.2
-        assert 0.8 < (trace & shadow).sum() / (trace | shadow).sum() <= 1
-
-
 def test_the_target_lacks_the_chosen_shadow_and_keeps_the_others():
     gone, stayed = [], []
     for scene, subjects in map(SceneSplit("val", 20, 64, world="photographic").scene, range(20)):
-        samples = [scene_sample(scene, chosen) for chosen in (subjects[:1], [], subjects)]
+        samples = [scene.sample(chosen) for chosen in (subjects[:1], [], subjects)]
         assert all(np.array_equal(sample.image, samples[1].target) for sample in samples)
         sample = samples[0]
         change = (sample.target.astype(int) - sample.image).mean(axis=2)
@@ -126,21 +117,21 @@ def test_the_target_lacks_the_chosen_shadow_and_keeps_the_others():
 def test_an_example_is_the_same_in_any_pass_and_any_worker(mixed):
     whole = first_batch(mixed, 24)
     passes = [[*range(start, start + 3)] for start in reversed(range(0, 24, 3))]
-    loader = DataLoader(mixed.stream, batch_sampler=passes, collate_fn=mixed.collate, num_workers=2)
+    loader = DataLoader(mixed.stream, batch_sampler=passes, num_workers=2)
     with torch.autocast("cpu", torch.bfloat16):
-        parts = [mixed.on_device(loaded) for loaded in loader][::-1]
+        parts = [loaded.unpacked() for loaded in loader][::-1]
     for name, field in whole._asdict().items():
         joined = torch.cat([getattr(part, name) for part in parts])
         if name in ("image", "target"):  # Vector instructions round by an element's place, which can tip a level.
             assert (joined != field).float().mean() < 1e-3 and joined.dtype == torch.float32
         else:
             assert torch.equal(joined, field)
-    assert not torch.equal(replace(mixed.stream, seed=1)[0].layers, mixed.stream[0].layers)
+    assert not torch.equal(*(release(seed=seed).stream[0].layers for seed in (0, 1)))
 
 
 def test_one_geometry_serves_its_positions_with_other_looks(monkeypatch):
-    renders, render = [], stream.render
-    monkeypatch.setattr(stream, "render", lambda *given: renders.append(given[0]) or render(*given))
+    renders, render = [], source.render
+    monkeypatch.setattr(source, "render", lambda *given: renders.append(given[0]) or render(*given))
     batch = first_batch(release(), 16)
     assert len(set(map(id, renders))) == 2
     assert torch.pdist(batch.target.flatten(1), p=1).min() / batch.target[0].numel() > 0.02
@@ -148,15 +139,15 @@ def test_one_geometry_serves_its_positions_with_other_looks(monkeypatch):
 
 def test_finishing_a_batch_reads_nothing_back(mixed):
     """A meta tensor has a shape but no values, so any read of one fails."""
-    loaded = mixed.collate([mixed.stream[position] for position in range(4)])
+    loaded = default_collate([mixed.stream[position] for position in range(4)])
     loaded = Loaded(*(field.to("meta") for field in loaded))
-    batch = loaded.unpacked(*mixed.stream.pictures(loaded))
+    batch = loaded.unpacked()
     assert all(field.is_meta for field in batch) and batch.image.shape == (4, 3, 48, 48)
 
 
 def test_the_recipes_mix(mixed):
-    loaded = mixed.collate([mixed.stream[position] for position in range(400)])
-    batch, real = loaded.unpacked(None, None), loaded.settings[:, 0, 0] > 0
+    loaded = default_collate([mixed.stream[position] for position in range(400)])
+    batch, real = loaded.unpacked(), loaded.settings[:, 0, 0] > 0
     marked = batch.prompt.amax(dim=(2, 3)) > 0
     assert batch.relit.tolist() == [False, True] * 200
     assert real.float().mean() == pytest.approx(0.14, abs=0.04)
@@ -172,19 +163,10 @@ def test_no_pass_has_more_relit_examples_than_promised(percent, count, start):
     assert relit <= -(-count * percent // 100) <= relit + 1
 
 
-def test_a_click_on_the_background_and_a_photo_without_shadows_ask_for_no_change():
-    clicks = first_batch(release("data.background_rate=1", *only("dot", "subject")), 16)
-    empty = first_batch(release("data.shadow_free_rate=1", *only("all_shadows")), 8)
-    for batch in (clicks, empty):
-        nothing = ~batch.shadow.any(dim=(1, 2, 3))
-        assert torch.equal(batch.image[nothing], batch.target[nothing]) and nothing.float().mean() > 0.6
-    assert clicks.all_shadows.any() and not empty.all_shadows.any()
-
-
 def test_cutouts_stand_in_scenes_and_cast_shadows(tmp_path):
     split, shadows = release(*write_pictures(tmp_path), "data.size=64").validation[0], 0
     for scene, subjects in map(split.scene, range(12)):
-        for sample in (scene_sample(scene, [subject]) for subject in subjects):
+        for sample in (scene.sample([subject]) for subject in subjects):
             red, green, blue = np.median(sample.image[sample.subjects[0]], axis=0)
             shadows += min(red, blue) > green + 80 and sample.shadow.any()
     assert shadows >= 4
@@ -215,7 +197,9 @@ def test_a_picture_that_is_no_cutout_is_refused(pixels, why):
 
 
 def test_settings_that_could_not_act_are_refused(cli):
-    cli("train", "full", *TINY, "data.brush_rate=0.2").refused("data.brush_rate needs data.scenes.world=photographic")
+    cli("train", "full", *TINY, "data.scenes.cutouts=c").refused(
+        "data.scenes.cutouts needs data.scenes.world=photographic"
+    )
     cli("train", "full", "--recipe=release", "data.scenes.backdrops=nowhere").refused("nowhere is not a folder")
 
 
@@ -239,13 +223,13 @@ def test_a_run_resumes_exactly_in_the_middle_of_a_geometry(cli, monkeypatch):
     words = ["train", "full", *TINY, "data.scenes.world=photographic", "data.removal_rate=0.5", "data.zoom=12"]
     words += ["train.batch_size=6", "train.checkpoint_every=1", "train.validations=1", "--run-dir"]
     cli(*words, "whole").ok()
-    read = stream.PhotographicStream.__getitem__
+    read = TrainingStream.__getitem__
 
     def run_out_of_memory(self, position):
         return torch.empty(2**60, dtype=torch.uint8) if position == 23 else read(self, position)
 
     with monkeypatch.context() as patch:
-        patch.setattr(stream.PhotographicStream, "__getitem__", run_out_of_memory)
+        patch.setattr(TrainingStream, "__getitem__", run_out_of_memory)
         assert cli(*words, "resumed").status == 1
     assert list(Path("resumed").glob("checkpoints/step-*.ckpt"))
     cli(*words, "resumed").ok()

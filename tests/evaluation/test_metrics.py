@@ -7,16 +7,16 @@ from helpers import ROOT, box, ground, read, shaded
 from PIL import Image
 from scipy import ndimage
 
+from pacsrnet import evaluation
 from pacsrnet.data.sample import Sample
-from pacsrnet.evaluation import batches, metrics, protocol
-from pacsrnet.evaluation.cost import cost
+from pacsrnet.evaluation import metrics
 from pacsrnet.evaluation.evaluator import Evaluator
-from pacsrnet.evaluation.methods import NetworkAlone
+from pacsrnet.evaluation.methods import NetworkAlone, cost
 from pacsrnet.evaluation.questions import Answer
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Usage, Weights
-from pacsrnet.reporting.ablation import paired_difference
+from pacsrnet.reporting.comparison import paired_difference
 
 REAL_DATA = ROOT.parent / "shared" / "data"
 
@@ -26,9 +26,9 @@ def colour(*values):
 
 
 def test_colours_are_converted_under_d50():
-    assert protocol.xyz(colour(0.2, 0.3, 0.4)).flatten().tolist() == pytest.approx([0.0617, 0.0679, 0.1024], abs=1e-4)
-    assert protocol.lab(colour(1.0, 1, 1)).flatten().tolist() == pytest.approx([100, 0, 0], abs=0.01)
-    assert protocol.lab(colour(1.0, 0, 0)).flatten().tolist() == pytest.approx([54.29, 80.81, 69.89], abs=0.02)
+    assert metrics.xyz(colour(0.2, 0.3, 0.4)).flatten().tolist() == pytest.approx([0.0617, 0.0679, 0.1024], abs=1e-4)
+    assert metrics.lab(colour(1.0, 1, 1)).flatten().tolist() == pytest.approx([100, 0, 0], abs=0.01)
+    assert metrics.lab(colour(1.0, 0, 0)).flatten().tolist() == pytest.approx([54.29, 80.81, 69.89], abs=0.02)
 
 
 @pytest.mark.parametrize("size", [(20, 31), (90, 77)])
@@ -36,7 +36,7 @@ def test_resizing_is_antialiased_bicubic_with_mirrored_borders(size):
     picture = np.random.default_rng(0).random((48, 64), np.float32)
     mirrored = Image.fromarray(np.pad(picture, ((48, 48), (64, 64)), mode="symmetric"))
     expected = np.array(mirrored.resize(size[::-1], Image.BICUBIC, box=(64, 48, 128, 96)))
-    np.testing.assert_allclose(protocol.resize(torch.tensor(picture), *size), expected, atol=1e-5)
+    np.testing.assert_allclose(metrics.resize(torch.tensor(picture), *size), expected, atol=1e-5)
 
 
 def test_ssim_treats_each_masked_picture_as_one_volume():
@@ -86,7 +86,7 @@ def assert_alike(first, second, rel):
 
 
 def test_neither_batches_nor_autocast_change_a_score(monkeypatch):
-    monkeypatch.setattr(batches, "CPU_PIXELS", 2**20)
+    monkeypatch.setattr(evaluation.evaluator, "CPU_PIXELS", 2**20)
     answers = []
     for n, size in enumerate([(32, 40), (32, 40), (48, 36), (32, 40), (32, 40)]):
         sample = Sample(str(n), ground(n, *size), ground(n + 9, *size), box(0, 0, 5 * n, 20, *size))
@@ -114,7 +114,7 @@ def tiny_weights(prompts):
 def test_the_network_runs_in_batches_of_one_size_bounded_by_pixels(monkeypatch):
     shapes, forward = [], PACSRNet.forward
     monkeypatch.setattr(PACSRNet, "forward", lambda self, x, *rest: shapes.append(x.shape) or forward(self, x, *rest))
-    monkeypatch.setattr(batches, "CPU_PIXELS", 3 * 32 * 40)
+    monkeypatch.setattr(evaluation.evaluator, "CPU_PIXELS", 3 * 32 * 40)
     sizes = [(32, 40), (48, 36), (32, 40), (32, 40), (32, 40)]
     samples = [Sample(str(n), ground(n, *s), ground(9, *s), box(4, 4, 20, 20, *s)) for n, s in enumerate(sizes)]
     method, together, apart = NetworkAlone(tiny_weights([])), Evaluator(), Evaluator()
@@ -124,16 +124,6 @@ def test_the_network_runs_in_batches_of_one_size_bounded_by_pixels(monkeypatch):
         apart.score(method, [sample])
     for first, second in zip(together.rows["true_mask"].records(), apart.rows["true_mask"].records(), strict=True):
         assert_alike(first, second, rel=1e-4)
-
-
-def test_shared_rows_score_as_others_do_and_what_no_picture_defines_stays_undefined():
-    sample = Sample("a", ground(0), ground(1), box(4, 20, 16, 26))
-    shared, alone = Evaluator(brief=True), Evaluator(brief=True)
-    shared.share(["asked", "unasked"])
-    for evaluator in (shared, alone):
-        evaluator.add(Answer("asked", sample, sample.image, sample.shadow))
-    assert shared.summary()["asked"] == alone.summary()["asked"] and alone.summary()["asked"]["collateral"] is None
-    assert shared.summary()["unasked"] == {"all": {"psnr": None}, "iou": None, "bce": None, "collateral": None}
 
 
 class Reads(torch.overrides.TorchFunctionMode):
@@ -189,10 +179,10 @@ def evaluated(errors, photos):
 def test_intervals_match_the_standard_error_and_resample_whole_photos():
     errors = np.random.default_rng(0).integers(5, 50, 80).tolist()
     psnr = 20 * np.log10(255 / np.array(errors))
-    low, high = evaluated(errors, range(80)).intervals()["all"]["psnr"]
+    low, high = evaluated(errors, range(80)).intervals()["all.psnr"]
     assert low < psnr.mean() < high
     assert high - low == pytest.approx(2 * 1.96 * psnr.std() / 80**0.5, rel=0.15)
-    assert evaluated(errors * 3, [*range(80)] * 3).intervals()["all"]["psnr"] == pytest.approx([low, high])
+    assert evaluated(errors * 3, [*range(80)] * 3).intervals()["all.psnr"] == pytest.approx([low, high])
 
 
 def test_paired_differences_use_the_t_distribution_and_need_two_seeds():

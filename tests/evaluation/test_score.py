@@ -13,7 +13,7 @@ from helpers import TINY, box, ground, read, save, shaded, write_desoba, write_i
 from PIL import Image
 
 from pacsrnet import ShadowMask, SubjectMask
-from pacsrnet.data.folder import open_folder
+from pacsrnet.data.folders.folder import open_folder
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Usage, Weights
@@ -78,7 +78,7 @@ def test_a_folder_without_splits_is_scored_whole_unless_it_was_trained_on(cli, t
 def test_bench_does_not_replace_scores(cli, tmp_path):
     write_istd(tmp_path / "data")
     cli("score", "data/test/test_C", "--data", "data", "--json", "s.json").ok()
-    cli("bench", "--networks=full:smoke", "--json=s.json").refused("would overwrite s.json")
+    cli("bench", "--networks=full:smoke", "--json=s.json").refused("s.json", "would overwrite")
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from helpers import box, ground, run, save, shaded
 from PIL import Image
 
 from pacsrnet import AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowMask, ShadowRemover, SubjectMask
-from pacsrnet.data.scenes.source import SceneSplit
+from pacsrnet.cli.results import evaluate
+from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.evaluation.methods import NetworkAlone
-from pacsrnet.evaluation.scores import evaluate
 from pacsrnet.models.weights import SHIPPED
 from pacsrnet.prompts.geometry import deepest_point
 from pacsrnet.prompts.kinds import exact_prompt

@@ -30,7 +30,7 @@ def test_variants_share_seeds_and_data_order_and_local_files_add_to_the_built_in
     sweep = plan(seeds=2)
     names = ["full", "no_guidance", "no_sfi", "no_sparse", "wide_window"]
     assert [run.label for run in sweep.runs] == [f"{name}, seed {seed}" for seed in range(2) for name in names]
-    assert len({run.folder.path for run in sweep.runs}) == 10
+    assert len({run.path for run in sweep.runs}) == 10
     assert len({run.config.wandb.group for run in sweep.runs}) == 1
     torch.testing.assert_close(*(ShadowData(run.config).data.stream[5] for run in sweep.runs[:2]), atol=0, rtol=0)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import PACSRNET, ROOT, TINY, read, write_istd
 
-from pacsrnet.launch.requeue import may_requeue
+from pacsrnet.launch.slurm.requeue import may_requeue
 
 PRELUDE = f"""
 set -eu

@@ -19,13 +19,12 @@ from helpers import PACSRNET, ROOT, TINY, ground, read, save, start, wait_for, w
 from pacsrnet.config.load import load_config
 from pacsrnet.files import write_json
 from pacsrnet.launch import slots
+from pacsrnet.launch.freeze import Launch
 from pacsrnet.launch.grid import TABLE_1, ablation_grid, key_grid, split_values
-from pacsrnet.launch.job import Job
-from pacsrnet.launch.runs import plan_run
-from pacsrnet.launch.sweep import plan_sweep
+from pacsrnet.launch.sweep import plan_run, plan_sweep
 from pacsrnet.models.weights import load_weights
-from pacsrnet.training.run import train
-from pacsrnet.training.run_folder import RunFolder
+from pacsrnet.runs.run import Run
+from pacsrnet.training.train import train
 
 MY_BLOCK = """
 from torch import nn
@@ -47,6 +46,10 @@ def grid(experiments, *overrides, seeds=None):
 
 def ablation(other_code="refuse"):
     return plan_sweep(ablation_grid("full", ["mine"], 1, "smoke", Path("data"), TINY[1:]), Path("sweep"), other_code)
+
+
+def unfinished(sweep):
+    return [run for run in sweep.runs if not run.done]
 
 
 def write_block(source=MY_BLOCK):
@@ -72,9 +75,9 @@ def _trained(tmp_path_factory):
         Path("ablations").mkdir()
         Path("ablations/mine.yaml").write_text("model:\n  removal_block: {_target_: sweep_block.Block}\n")
         sweep = ablation()
-        sweep.begin()
+        sweep.prepare()
         for run in sweep.runs:
-            train(run.config, run.folder.path)
+            train(run.config, run.path)
         del sys.modules["sweep_block"]
     return folder
 
@@ -121,7 +124,7 @@ def test_rows_are_labelled_by_what_differs_and_idle_values_are_left_out():
 
 def test_a_longer_sweep_finds_the_runs_of_a_shorter_one():
     short, long = plan_sweep(grid("full", "model.window=4,8")), plan_sweep(grid("full", "model.window=4,2,8", seeds=2))
-    assert {run.folder.path for run in short.runs} < {run.folder.path for run in long.runs}
+    assert {run.path for run in short.runs} < {run.path for run in long.runs}
 
 
 @pytest.mark.parametrize(
@@ -171,18 +174,18 @@ def test_runs_that_other_code_made_are_refused_until_the_user_chooses(cli, mine)
 
     write_block(MY_BLOCK.replace("features + super", "features - 3 * super"))
     script = cli("submit", *ABLATE, "--rerun-changed", "--dry-run").ok().out
-    assert "--array=0-0" in script and "--rerun" not in script and RunFolder(mine).finished
+    assert "--array=0-0" in script and "--rerun" not in script and Run(mine).state() == "finished"
     weights = (mine / "model.safetensors").read_bytes()
-    assert len(ablation("rerun").unfinished) == 2
-    ablation("rerun-changed").begin()
-    assert [run.config.name for run in ablation().unfinished] == ["mine"]
+    assert len(unfinished(ablation("rerun"))) == 2
+    ablation("rerun-changed").prepare()
+    assert [run.config.name for run in unfinished(ablation())] == ["mine"]
     assert weights in [path.read_bytes() for path in Path().rglob("model.safetensors")]
 
 
 def test_a_sweep_does_not_go_on_with_other_data(cli, mine):
     shutil.rmtree(mine)
-    waiting = ablation().unfinished[0]
-    job = Job.under(Path("sweep"))
+    waiting = unfinished(ablation())[0]
+    job = Launch.under(Path("sweep"))
     job.freeze([waiting])
     save("data/train/train_A/0-0.png", ground(0) // 2)
     cli(*ABLATE).refused("The data is not what sweep/full/")
@@ -197,16 +200,16 @@ def test_a_sweep_does_not_go_on_with_other_data(cli, mine):
 
 def test_a_grid_is_ranked_on_validation_whatever_the_test_says(cli, mine):
     sweep = plan_sweep(key_grid("sweep", ["full"], 1, "smoke", Path("data"), [*TINY[1:], "model.window=2,4"]))
-    sweep.begin()
+    sweep.prepare()
     for run, validation, test in zip(sweep.runs, (21.5, 23.5), (39.0, 31.0), strict=True):
-        shutil.copytree(mine, run.folder.path)
-        scores = read(run.folder.metrics_file) | {"validation_psnr": validation}
+        shutil.copytree(mine, run.path)
+        scores = read(run.metrics_file) | {"weights": {"validation_psnr": validation}}
         for row in scores["rows"].values():
             row["all"]["psnr"] = test
-        write_json(run.folder.metrics_file, scores)
-    cli("compare", sweep.folder).ok()
+        write_json(run.metrics_file, scores)
+    cli("compare", sweep.path).ok()
     for suffix in ("md", "tex", "csv"):
-        table = (sweep.folder / f"sweep.{suffix}").read_text()
+        table = (sweep.path / f"sweep.{suffix}").read_text()
         assert table.index("model.window=4") < table.index("model.window=2")
         assert "**39" not in table and "\\textbf{39" not in table
 
@@ -226,30 +229,13 @@ def test_table_1_has_every_baseline_and_both_of_our_models():
     assert set(TABLE_1) == baselines | {"removal_only", "full"}
 
 
-def test_a_sweep_of_format_1_is_compared_and_resumed(cli):
-    run = Path("runs/ablate/smoke-c560316b/full/smoke-seed0-c560316b")  # As release 0.1.0 named it.
-    shutil.copytree(ROOT / "tests/format-1/half-finished", run)
-    runs = [{"variant": "full", "seed": 0, "folder": f"full/{run.name}"}]
-    plan = {"format": 1, "folder": ".", "runs": runs, "invalid": {}, "wandb": {"mode": "disabled"}}
-    write_json(run.parents[1] / "sweep.json", plan)
-    (waiting,) = plan_sweep(ablation_grid(str(run / "config.yaml"), ["full"], 1, None, None, [])).unfinished
-    assert (waiting.folder.path, waiting.folder.resume_step()) == (run, 4)
-
-    shutil.copytree(ROOT / "tests/format-1/finished", run, dirs_exist_ok=True)
-    cli("compare", run.parents[1]).ok()
-    psnr = read(run / "metrics.json")["rows"]["true_mask"]["all"]["psnr"]
-    assert f"{psnr:.2f}" in (run.parents[1] / "ablation.md").read_text()
-    RunFolder(run).update(settings=read(run / "run.json")["settings"] | {"data": "changed while it waited"})
-    assert "it trained on other data" in cli("compare", run.parents[1]).err
-
-
 def test_status_shows_each_runs_state_step_time_left_and_score(cli, mine):
     cli("status").refused("no runs in runs")
     history = read(mine / "history.json")
     best = max(row["psnr"] for row in history["validation"])
     for name, error in (("paused", None), ("broken", "The loss is not finite.")):
         shutil.copytree(mine, f"runs/{name}")
-        RunFolder(Path("runs", name)).update(status="started", error=error)
+        Run(Path("runs", name)).update(status="failed" if error else "started", error=error)
         rows = {"train": [{"step": 1, "samples_per_second": 0.1}], "validation": []}
         write_json(Path("runs", name, "history.json"), history | rows)
     Path("runs/cut").mkdir()
@@ -273,7 +259,7 @@ def test_a_frozen_copy_has_the_users_package_and_the_shipped_weights_if_it_needs
     Path("sweep_block/notes/table.txt").write_text("large")
     Path("unrelated.py").touch()
     overrides = [*TINY[1:], "train.init_from=shipped", "train.callbacks.mine={_target_: sweep_block.Mine}"]
-    job = Job.under(Path("run"))
+    job = Launch.under(Path("run"))
     config = replace(load_config("full", "smoke", None, overrides), model=load_weights().network.config)
     job.freeze([plan_run(config, Path("run"), "refuse")])
     Path("sweep_block/__init__.py").write_text("edited")

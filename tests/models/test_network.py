@@ -13,14 +13,13 @@ from safetensors.torch import save_file
 from pacsrnet import InputError
 from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import LossConfig, TrainConfig
-from pacsrnet.evaluation.cost import cost
+from pacsrnet.evaluation.methods import cost
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.removal import light_ratio, mend, spread
 from pacsrnet.models.weights import Usage, Weights, load_weights
 from pacsrnet.training import ShadowData
-from pacsrnet.training.loss import collateral_losses, mask_losses, removal_losses
-from pacsrnet.training.objective import Objective
+from pacsrnet.training.objective import Objective, collateral_losses, mask_losses, removal_losses
 from pacsrnet.training.optimizers import make_optimizer, rate_share
 
 SMALL = load_config("full", "smoke").model

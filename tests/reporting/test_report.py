@@ -4,18 +4,16 @@ import json
 import re
 import shutil
 import subprocess
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, box, ground, read, save, shaded, write_desoba
+from helpers import box, ground, read, save, shaded, write_desoba
 from PIL import Image
 
-from pacsrnet.data.folder import open_folder
+from pacsrnet.data.folders.folder import open_folder
 from pacsrnet.files import csv_text
-from pacsrnet.reporting.choice import chosen_samples
-from pacsrnet.reporting.entries import Entry
+from pacsrnet.reporting.entries import Entry, chosen_samples
 from pacsrnet.reporting.figures import side_by_side
 from pacsrnet.reporting.plates import heat
 from pacsrnet.reporting.report import write_report
@@ -72,7 +70,7 @@ def test_a_report_keeps_test_sets_apart_and_names_as_text(cli, scored, smoke_run
         and "&lt;b&gt;a_b&amp;c" in markdown
         and r"\textless{}b\textgreater{}a\_b\&c" in latex
     )
-    assert markdown.count("made by different code") == 1 and "Published" not in markdown
+    assert markdown.count("made by different code") == 3 and "Published" not in markdown
     assert not re.search(r'(src|href)="(?!data:)', page)
     kinds = {"subjects-1", "masks-1", "guidance-1", "worst-1", "methods", "errors"}
     assert {path.stem.removeprefix("set1-") for path in Path("out/figures").glob("set1-*")} == kinds
@@ -98,15 +96,14 @@ def test_a_report_replaces_no_file_that_it_did_not_write(cli, pictures):
     for names in (["report.html", "tables.tex"], ["removal.csv", "figures/methods.pdf"]):
         for name in names:
             Path("paper", name).write_text("mine")
-        cli("report", "s.json", "-o", "new/../paper").refused(*names, "did not write")
+        cli("report", "s.json", "-o", "new/../paper").refused("already exists", "did not write")
         assert files(Path("paper")) == dict.fromkeys(names, b"mine")
         for name in names:
             Path("paper", name).unlink()
 
 
 def test_a_report_replaces_its_own_files_unless_they_were_edited(cli, pictures):
-    with zipfile.ZipFile(ROOT / "tests/released-report.zip") as earlier:
-        earlier.extractall("paper")
+    Path("paper/figures").mkdir(parents=True)
     mine = ["main.tex", "masks.csv", "figures/teaser.png"]
     for name in mine:
         Path("paper", name).write_text("Method,IoU\nmine,1\n")
@@ -149,7 +146,9 @@ def test_runs_that_differ_only_in_their_seed_share_a_row(smoke_run, tmp_path):
         (tmp_path / name).mkdir()
         for file in ("metrics.json", "history.json"):
             shutil.copy(smoke_run / file, name)
-        Path(name, "run.json").write_text(json.dumps({"settings": read(smoke_run / "run.json")["settings"] | changes}))
+        Path(name, "run.json").write_text(
+            json.dumps({"format": 3, "settings": read(smoke_run / "run.json")["settings"] | changes})
+        )
     table = write_report([Path(name) for name in "abc"], Path("out"))[0]
     dots = {row.label: row.cells[0].spread for row in table.rows if row.label.endswith(", dot")}
     assert dots == {"full (a), dot": 0, "full (c), dot": None}

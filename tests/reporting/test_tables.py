@@ -2,10 +2,12 @@
 
 import csv
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from pacsrnet.evaluation.scores import Scores
 from pacsrnet.reporting.comparison import write_comparison
 
 PROMPTS = ("true_mask", "dot", "line", "subject")
@@ -15,25 +17,13 @@ def scores(psnr, rows=("true_mask",), untouched=19, **changes):
     """Each further row is 1 dB worse. The higher the PSNR, the lower the error."""
 
     def row(value, masks):
-        regions = {
-            region: {"psnr": value, "ssim": 0.9, "lab_mae": 100 / value} for region in ("shadow", "non_shadow", "all")
-        }
+        metrics = {"psnr": value, "ssim": 0.9, "lab_mae": 100 / value}
+        regions = {f"{region}.{key}": metrics[key] for region in ("shadow", "non_shadow", "all") for key in metrics}
         return regions | ({"iou": value / 100, "bce": 0.1, "collateral": None} if masks else {})
 
-    return {
-        "data": "mine (SRD layout)",
-        "split": "test",
-        "samples": 10,
-        "resolution": "256x256",
-        "fingerprint": "one",
-        "scored": "network",
-        "notes": [],
-        "code": {"source_hash": "same"},
-        "left_out": {},
-        "parameters": 12_345_678,
-        "macs": 45_600_000_000,
-        "rows": {"input": row(untouched, False)} | {key: row(psnr - n, n > 0) for n, key in enumerate(rows)},
-    } | changes
+    rows = {"input": row(untouched, False)} | {key: row(psnr - n, n > 0) for n, key in enumerate(rows)}
+    made = Scores("", "network", "mine (SRD layout)", "test", 10, "one", "256x256", rows, {"source_hash": "same"})
+    return replace(made, parameters=12_345_678, macs=45_600_000_000, **changes)
 
 
 def written(results, kind, notes=()):
@@ -77,23 +67,23 @@ def test_table_1_has_groups_arrows_ranks_spreads_and_costs():
 @pytest.mark.parametrize(
     ("data", "kind", "expected"),
     [
-        ("mine (SRD layout)", "methods", []),
-        ("half (ISTD layout)", "methods", []),
-        ("ISTD (ISTD+ layout)", "methods", ["Table 1, ISTD+"]),
-        ("PCSRD (our reconstruction)", "methods", ["Table 1, PCSRD", "Table 3, predicted masks"]),
-        ("PCSRD (our reconstruction)", "ablation", ["Table 2, ablations"]),
+        ("SRD", "methods", []),
+        ("ISTD", "methods", []),
+        ("ISTD+", "methods", ["Table 1, ISTD+"]),
+        ("PCSRD", "methods", ["Table 1, PCSRD", "Table 3, predicted masks"]),
+        ("PCSRD", "ablation", ["Table 2, ablations"]),
     ],
 )
 def test_only_the_published_rows_for_the_data_are_shown(data, kind, expected):
-    markdown, _, _ = written({"full": {0: scores(30, data=data)}}, kind)
+    markdown, _, _ = written({"full": {0: scores(30, dataset=data)}}, kind)
     assert [line.partition(": ")[2] for line in markdown.splitlines() if "Published in" in line] == expected
 
 
 def test_a_grid_is_ranked_on_validation_and_only_among_its_like():
     results = {
-        "lr=1": {0: scores(40, validation_psnr=25)},
+        "lr=1": {0: scores(40, weights={"validation_psnr": 25})},
         "lr=2": {0: scores(30, weights={"validation_psnr": 27})},
-        "prompted": {0: scores(35, PROMPTS, validation_psnr=50)},
+        "prompted": {0: scores(35, PROMPTS, weights={"validation_psnr": 50})},
     }
     markdown, _, records = written(results, "grid")
     assert list(records) == ["lr=2", "lr=1", "prompted"] and records["prompted"]["Test PSNR"] == "33.0"
@@ -109,7 +99,7 @@ def test_test_sets_never_share_a_table():
 def test_an_ablation_pairs_seeds():
     results = {
         "full": {0: scores(32, PROMPTS), 1: scores(36, PROMPTS)},
-        "worse": {0: scores(31, PROMPTS), 1: scores(34.8, PROMPTS, training_code=["edited"])},
+        "worse": {0: scores(31, PROMPTS), 1: scores(34.8, PROMPTS, code={"source_hash": "edited"})},
         "elsewhere": {0: scores(99, PROMPTS, fingerprint="other")},
     }
     markdown, _, _ = written(results, "ablation")
@@ -132,7 +122,7 @@ def test_rows_with_the_same_weights_are_named(kind):
 @pytest.mark.parametrize("kind", ["methods", "ablation"])
 def test_a_row_far_below_its_input_is_named_and_wins_nothing(kind):
     results = {name: {0: scores(psnr, PROMPTS[:2], 30.5)} for name, psnr in (("a", 31), ("b", 32), ("wild", 3.5))}
-    results["wild"][0]["rows"]["dot"]["iou"] = 0.99
+    results["wild"][0].rows["dot"]["iou"] = 0.99
     markdown, _, _ = written(results, kind)
     assert "Warning: wild is up to 28.0 dB worse than the untouched input" in markdown and "Warning: a" not in markdown
     assert "0.990" in markdown and "**0.990" not in markdown and "**0.310" in markdown

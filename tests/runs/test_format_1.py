@@ -8,8 +8,12 @@ import torch
 from helpers import ROOT, final_state, read
 from safetensors.torch import load_file
 
-from pacsrnet.config.schema import flatten
+from pacsrnet.files import write_json
+from pacsrnet.launch.grid import ablation_grid
+from pacsrnet.launch.sweep import plan_sweep
 from pacsrnet.models.weights import load_weights
+from pacsrnet.parts import flatten
+from pacsrnet.runs.run import Run
 from pacsrnet.training import ShadowRemoval, muon
 
 LAST = "finished/checkpoints/step-00000006.ckpt"
@@ -58,3 +62,20 @@ def test_a_checkpoint_gives_its_averaged_weights():
     average = {name.removeprefix("average."): value for name, value in state.items() if name.startswith("average.")}
     for network in (load_weights(LAST).network, ShadowRemoval.load_from_checkpoint(LAST).network):
         torch.testing.assert_close(network.state_dict(), average, atol=0, rtol=0)
+
+
+def test_a_sweep_is_compared_and_resumed(cli):
+    run = Path("runs/ablate/smoke-c560316b/full/smoke-seed0-c560316b")  # As release 0.1.0 named it.
+    shutil.copytree("half-finished", run)
+    runs = [{"variant": "full", "seed": 0, "folder": f"full/{run.name}"}]
+    plan = {"format": 1, "folder": ".", "runs": runs, "invalid": {}, "wandb": {"mode": "disabled"}}
+    write_json(run.parents[1] / "sweep.json", plan)
+    (waiting,) = plan_sweep(ablation_grid(str(run / "config.yaml"), ["full"], 1, None, None, [])).runs
+    assert (waiting.path, waiting.done, waiting.resume_step()) == (run, False, 4)
+
+    shutil.copytree("finished", run, dirs_exist_ok=True)
+    cli("compare", run.parents[1]).ok()
+    psnr = read(run / "metrics.json")["rows"]["true_mask"]["all"]["psnr"]
+    assert f"{psnr:.2f}" in (run.parents[1] / "ablation.md").read_text()
+    Run(run).update(settings=read(run / "run.json")["settings"] | {"data": "changed while it waited"})
+    assert "it trained on other data" in cli("compare", run.parents[1]).err

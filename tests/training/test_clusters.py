@@ -15,7 +15,10 @@ from helpers import TINY, read
 
 from pacsrnet.devices import choose_device
 from pacsrnet.models.weights import load_weights
-from pacsrnet.training import ShadowData, cluster, load_config, lock, tracking
+from pacsrnet.runs import lock
+from pacsrnet.training import ShadowData, load_config
+from pacsrnet.training.hardware import under_srun
+from pacsrnet.training.loggers import tracking
 
 RUN = ["train", "removal_only", *TINY, "--run-dir=run"]
 
@@ -44,7 +47,7 @@ def test_a_shell_from_srun_trains_alone_but_an_srun_from_that_shell_has_ranks(cl
     srun(monkeypatch, 4, "4", 1, JOB_NAME="bash", PTY_PORT=1)
     assert "1 x CPU" in cli(*RUN).ok().out
     monkeypatch.setenv("SLURM_TASK_PID", str(os.getpid()))
-    assert cluster.under_srun()
+    assert under_srun()
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
@@ -85,7 +88,7 @@ def test_loader_workers_are_forked_whatever_pythons_default(monkeypatch):
 
 
 def test_wandb_continues_an_offline_run_and_gives_up_before_the_time_limit():
-    with tracking.tracking(Path(), load_config("full").wandb, id="again") as logger:
+    with tracking(Path(), load_config("full").wandb, id="again") as logger:
         settings = logger.run.settings
     assert (settings.mode, settings.resume) == ("offline", "allow")
     assert 0 < settings.finish_timeout < 60  # SLURM warns 180 s before the limit.

@@ -11,10 +11,11 @@ from pathlib import Path
 import lightning as L
 import pytest
 import torch
-from helpers import ROOT, TINY, final_state, read, run
+from helpers import ROOT, TINY, final_state, ground, read, run, save, write_desoba
 
 from pacsrnet import InputError
 from pacsrnet.models.weights import load_weights
+from pacsrnet.pictures.plain import read_picture
 from pacsrnet.provenance import PACKAGE
 from pacsrnet.training import ShadowData, ShadowRemoval, load_config
 from pacsrnet.training.gpu.trial import made_up_batch
@@ -180,9 +181,16 @@ def test_an_edit_that_matters_is_refused_and_one_that_does_not_is_free(cli):
 def test_an_edit_to_any_of_our_files_that_the_run_uses_is_named_and_no_other(smoke_run):
     package = Path(shutil.copytree(PACKAGE, "src/pacsrnet", ignore=shutil.ignore_patterns("*.safetensors")))
     shutil.copytree(ROOT / "experiments", "experiments")
-    used = ["training/module.py", "training/average.py", "training/datamodule.py", "training/optimizers.py"]
-    used += ["evaluation/metrics.py", "models/dsla.py", "data/augment.py", "data/scenes/render.py"]
-    for name in [*used, "demo/app.py", "reporting/tables.py", "models/baselines/bmnet.py", "inference/remover.py"]:
+    used = ["training/module.py", "training/internals.py", "training/datamodule.py", "training/optimizers.py"]
+    used += ["evaluation/metrics.py", "models/dsla.py", "data/augment.py", "data/scenes/plain.py"]
+    for name in [
+        *used,
+        "demo/app.py",
+        "reporting/tables.py",
+        "models/baselines/bmnet.py",
+        "inference/remover.py",
+        "data/folders/layouts.py",
+    ]:
         (package / name).write_text((package / name).read_text() + "EDITED = 1\n")
     outcome = run("train", "full", "--recipe=smoke", f"--run-dir={smoke_run}", env=os.environ | {"PYTHONPATH": "src"})
     outcome.refused("other code")
@@ -207,3 +215,21 @@ def test_tensorboard_and_a_logger_of_ones_own(cli):
     cli("train", "removal_only", *TINY, "train.tensorboard=true", mine, "--run-dir=run").ok()
     assert "val/psnr" in Path("run/mine/version_0/metrics.csv").read_text()
     assert any(b"train/total" in path.read_bytes() for path in Path("run/tensorboard").glob("events.*"))
+
+
+def test_training_on_ones_own_data(cli):
+    write_desoba("my_data")
+    save("photo.jpg", ground(0, 300, 500))
+    follow(cli, "check my_data")
+    assert read_picture(Path("out.jpg")).shape == (300, 500, 3)
+
+
+@pytest.mark.slow
+def test_fine_tuning_the_shipped_weights(cli):
+    write_desoba("my_data")
+    [line] = [text for _, text in BLOCKS if "init_from=shipped" in text]
+    shorter = ["train.max_steps=1", "train.batch_size=2", "data.size=32", "data.scenes.held_out=1", "--run-dir=run"]
+    cli(*shlex.split(line)[1:], *shorter).ok()
+    assert [data["name"] for data in load_weights("run").trained_on][:2] == [
+        d["name"] for d in load_weights().trained_on
+    ]

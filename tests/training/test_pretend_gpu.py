@@ -14,14 +14,14 @@ from torch.overrides import TorchFunctionMode
 
 from pacsrnet import Dot, ShadowMask, ShadowRemover, SubjectMask
 from pacsrnet.config.load import load_config
-from pacsrnet.config.schema import flatten
 from pacsrnet.data.batch import Batch
-from pacsrnet.data.scenes.source import SceneSplit
+from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.data.training_data import TrainingData
 from pacsrnet.evaluation.evaluator import Evaluator
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import load_weights
+from pacsrnet.parts import flatten
 from pacsrnet.training.gpu.acceleration import TrainingPass
 from pacsrnet.training.gpu.trial import made_up_batch, seeded_objective
 from pacsrnet.training.optimizers import make_optimizer

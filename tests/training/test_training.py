@@ -19,8 +19,9 @@ from helpers import TINY, final_state, read, run, start, wait_for, write_desoba
 from pacsrnet.config.load import load_config
 from pacsrnet.config.schema import WandbConfig
 from pacsrnet.models.weights import load_weights
-from pacsrnet.training import muon, objective, tracking
+from pacsrnet.training import loggers, muon, objective
 from pacsrnet.training.hardware import Hardware
+from pacsrnet.training.loggers import tracking
 from pacsrnet.training.module import ShadowRemoval
 
 RUN = ["train", "full", *TINY, "train.max_steps=12", "train.checkpoint_every=2", "--run-dir"]
@@ -269,8 +270,8 @@ def test_the_sync_command_for_an_interrupted_upload_takes_online_runs(monkeypatc
         raise TimeoutError
 
     online = SimpleNamespace(offline=False, url="", define_metric=lambda *_, **__: None, finish=finish)
-    monkeypatch.setattr(tracking, "_start", lambda *_, **__: online)
+    monkeypatch.setattr(loggers, "_start", lambda *_, **__: online)
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    with caplog.at_level("INFO", "pacsrnet"), tracking.tracking(Path("run"), WandbConfig()):
+    with caplog.at_level("INFO", "pacsrnet"), tracking(Path("run"), WandbConfig()):
         pass
     assert caplog.messages[-1].endswith("wandb sync --include-online run/wandb/run-*")

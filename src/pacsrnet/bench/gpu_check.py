@@ -18,7 +18,7 @@ import torch
 
 from pacsrnet.bench.suite import FORMAT, Contestant, in_turns, machine
 from pacsrnet.errors import InputError, RunError
-from pacsrnet.training.run_folder import RunFolder
+from pacsrnet.runs.run import Run
 
 log = logging.getLogger(__name__)
 MANY, FEW = 16, 2
@@ -61,7 +61,7 @@ def _measure(scratch: Path, device: torch.device, compiled: bool) -> dict[str, A
     words = ["train", "full", f"--recipe={recipe}", f"data.size={side}", "wandb.mode=disabled", "train.devices=1"]
     words += [f"train.accelerator={device.type}", "train.max_steps=100000", f"train.compile={compiled}"]
     words += ["train.validations=1", f"train.checkpoint_every={interval}", f"train.log_every={interval // 6}"]
-    runs = {samples: RunFolder(scratch / f"batch{samples}") for samples in (MANY, FEW)}
+    runs = {samples: Run(scratch / f"batch{samples}") for samples in (MANY, FEW)}
 
     with _training(runs[FEW], words, FEW) as few, _training(runs[MANY], words, MANY) as many:
         rivals = {name: Contestant(f"{name}:{recipe}", side, device) for name in ("removal_only", "shadowformer")}
@@ -87,7 +87,7 @@ def _measure(scratch: Path, device: torch.device, compiled: bool) -> dict[str, A
 
 
 @contextmanager
-def _training(run: RunFolder, words: list[str], samples: int) -> Iterator[Popen[bytes]]:
+def _training(run: Run, words: list[str], samples: int) -> Iterator[Popen[bytes]]:
     """Start or resume a real run, which does not outlive the block. Then show what it said, but no progress bar."""
     command = [sys.executable, "-m", "pacsrnet", *words, f"train.batch_size={samples}", f"--run-dir={run.path}"]
     said = run.path.with_suffix(".log")
@@ -100,7 +100,7 @@ def _training(run: RunFolder, words: list[str], samples: int) -> Iterator[Popen[
             log.info("%s\n", "\n".join(filter(str.strip, lines)))
 
 
-def _time_and_stop(process: Popen[bytes], run: RunFolder, interval: int) -> float:
+def _time_and_stop(process: Popen[bytes], run: Run, interval: int) -> float:
     """Samples a second in the next whole interval between checkpoints. Then SIGTERM, as from a scheduler."""
     first, deadline = (max(run.saved_steps(), default=0) // interval + 1) * interval, time.monotonic() + _PATIENCE
     while max(run.saved_steps(), default=0) < first + interval:

@@ -20,15 +20,16 @@ import psutil
 import torch
 from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import default_collate
 
 from pacsrnet.allocator import keep_freed_memory
 from pacsrnet.config.load import load_config
 from pacsrnet.data.config import DataConfig
-from pacsrnet.data.export import export_scenes
-from pacsrnet.data.scenes.source import SceneSplit
+from pacsrnet.data.folders.export import export_scenes
+from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.data.training_data import TrainingData
-from pacsrnet.evaluation.cost import cost
 from pacsrnet.evaluation.evaluator import Evaluator
+from pacsrnet.evaluation.methods import cost
 from pacsrnet.evaluation.questions import Answer
 from pacsrnet.models.baselines.convert import RELEASES
 from pacsrnet.models.folding import folded
@@ -130,7 +131,7 @@ def loader_rates(config: DataConfig, batches: int = 32) -> dict[str, float]:
     def rate(path: str | None) -> float:
         data = TrainingData(replace(config, path=path), seed=0)
         stream = map(data.stream.__getitem__, itertools.count())
-        return 8 * batches / timeit(lambda: data.collate([*itertools.islice(stream, 8)]), number=batches)
+        return 8 * batches / timeit(lambda: default_collate([*itertools.islice(stream, 8)]), number=batches)
 
     with tempfile.TemporaryDirectory() as scratch:
         export_scenes(folder := Path(scratch, "pairs"), 24, config.size, seed=0)

@@ -7,7 +7,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from pacsrnet.cli import cluster, datasets, experiments, networks, photos, results, sweeps
+from pacsrnet.cli import datasets, experiments, photos, results
 from pacsrnet.errors import InputError, RunError
 
 
@@ -18,7 +18,7 @@ def parser() -> argparse.ArgumentParser:
         epilog="Example: pacsrnet remove photo.jpg --dot 412,230 -o out.jpg",
     )
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (photos, experiments, sweeps, cluster, datasets, results, networks):
+    for group in (photos, experiments, datasets, results):
         group.register(commands)
     return top
 

@@ -2,12 +2,8 @@
 
 import argparse
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
-
-from pacsrnet.errors import InputError
-from pacsrnet.files import read_json, real
 
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -40,17 +36,6 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
-
-
-def check_json(path: Path | None, *keys: str) -> None:
-    """A command replaces the kind of file that it writes, which has these keys, but not a run's own scores."""
-    if path is None or not real(path).exists():
-        return
-    with suppress(InputError, OSError):
-        in_a_run = real(path).name == "metrics.json" and real(path).with_name("run.json").exists()
-        if not real(path).stat().st_size or (read_json(real(path)).keys() >= set(keys) and not in_a_run):
-            return
-    raise InputError(f"--json would overwrite {path}, which this command did not write. Name another file.")
 
 
 def add_trust(parser: argparse.ArgumentParser) -> None:

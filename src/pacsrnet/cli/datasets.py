@@ -43,7 +43,7 @@ def register(commands: Commands) -> None:
 
 def build(args: argparse.Namespace) -> None:
     """Rebuild the paper's PCSRD from DESOBAv2."""
-    from pacsrnet.data.pcsrd import SIZES, build_pcsrd
+    from pacsrnet.data.folders.pcsrd import SIZES, build_pcsrd
 
     manifest = build_pcsrd(args.source, args.out, args.seed, args.manifest, args.skip_broken)
     counts = {split: len(names) for split, names in manifest.splits.items()}
@@ -59,15 +59,14 @@ def build(args: argparse.Namespace) -> None:
 
 def check(args: argparse.Namespace) -> None:
     """Report a dataset's layout, counts, broken files and leaks between splits."""
-    from pacsrnet.data.folder import Folder
-    from pacsrnet.data.unused import NOT_USED
+    from pacsrnet.data.folders.folder import Folder
 
     folder = Folder(args.folder)
     print(f"Layout: {folder.kind}, in {folder.root}")
     print(f"Pairs: {len(folder.pairs)} ({folder.counts()}), of {len(set(folder.groups))} different photos or scenes")
     print(
         f"Fingerprint: {folder.fingerprint}",
-        *(n for n in folder.notes + folder.drawn if not n.startswith(NOT_USED)),
+        *(n for n in folder.notes + folder.drawn if n.kind != "remark"),
         sep="\n",
     )
     if folder.unused:
@@ -89,9 +88,9 @@ def check(args: argparse.Namespace) -> None:
 
 def export(args: argparse.Namespace) -> None:
     """Write a dataset in the ISTD layout, which the baselines read."""
-    from pacsrnet.data.export import export_istd
-    from pacsrnet.data.folder import open_folder
-    from pacsrnet.data.split_names import SPLITS
+    from pacsrnet.data.folders.export import export_istd
+    from pacsrnet.data.folders.folder import open_folder
+    from pacsrnet.data.folders.parts import SPLITS
 
     folder = open_folder(args.folder)
     splits = [args.split] if args.split else [split for split in SPLITS if folder.indices(split)]
@@ -103,7 +102,7 @@ def export(args: argparse.Namespace) -> None:
 
 def scenes(args: argparse.Namespace) -> None:
     """Write built-in scenes in the DESOBAv2 layout."""
-    from pacsrnet.data.export import export_scenes
+    from pacsrnet.data.folders.export import export_scenes
 
     if args.size > 4096:
         raise InputError(f"--size {args.size} is over the limit of 4096.")

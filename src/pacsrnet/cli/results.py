@@ -1,16 +1,18 @@
-"""Commands that measure: eval, score and report."""
+"""Commands that measure: eval, score, report and bench; and convert."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pacsrnet.allocator import keep_freed_memory
-from pacsrnet.cli.arguments import Commands, Once, add_trust, add_weights, check_json, command
-from pacsrnet.errors import InputError
-from pacsrnet.files import real
+from pacsrnet.cli.arguments import Commands, Once, add_trust, add_weights, at_least, command
+from pacsrnet.errors import InputError, RunError
+from pacsrnet.files import read_json, refuse_overwrite, write_json
 
 if TYPE_CHECKING:
     from pacsrnet.evaluation.scores import Scores
+
+_ANOTHER = "Give --json another file."
 
 
 def _add_scoring(parser: argparse.ArgumentParser) -> None:
@@ -55,35 +57,66 @@ def register(commands: Commands) -> None:
     )
     add_trust(parser)
 
+    parser = command(commands, "convert", convert)
+    parser.add_argument(
+        "method", metavar="METHOD", help="bmnet, shadowformer, shadowdiffusion, inpaint4shadow or homoformer"
+    )
+    parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="a .pth file from the method's own code")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a new .safetensors file")
 
-def _check_json(path: Path | None) -> None:
-    """Earlier scores may be replaced, but not a run's own, nor any other file."""
-    from pacsrnet.evaluation.scores import per_image_file
+    parser = command(commands, "bench", bench)
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument(
+        "--check-gpu",
+        action="store_true",
+        help="check the speed targets and resuming on an H100 or H200; with --device cpu, a tiny dry run",
+    )
+    what.add_argument(
+        "--networks",
+        type=lambda text: text.split(","),
+        metavar="EXP[:RECIPE],...",
+        help="time only these experiments' networks; the recipe is paper unless named",
+    )
+    parser.add_argument("--rounds", type=at_least(1), default=3, metavar="N", help="timed runs of each (default: 3)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures")
+    parser.add_argument(
+        "--no-compile", dest="compile", action="store_false", help="on a GPU, skip compiling, which takes minutes"
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: CUDA where there is one")
 
-    check_json(path, "fingerprint", "left_out")
-    beside = path and real(per_image_file(path))
-    if beside and beside.exists() and not (beside.is_file() and beside.read_bytes()[:15] in (b"", b"row,name,photo,")):
-        raise InputError(f"--json would overwrite {beside}, which this command did not write. Name another file.")
+
+def _check_json(path: Path | None, *keys: str) -> None:
+    """A command replaces the kind of file that it writes, which has these keys, but not a run's own scores."""
+
+    def is_own(file: Path) -> bool:
+        in_a_run = file.name == "metrics.json" and file.with_name("run.json").exists()
+        return not file.stat().st_size or (read_json(file).keys() >= set(keys) and not in_a_run)
+
+    if path:
+        refuse_overwrite(path, _ANOTHER, is_own)
+    if path and "rows" in keys:
+        beside = path.with_name(f"{path.stem}.per_image.csv")
+        refuse_overwrite(beside, _ANOTHER, lambda file: file.read_bytes()[:15] in (b"", b"row,name,photo,"))
 
 
 def _show(scores: "Scores", path: Path | None) -> None:
     from pacsrnet.reporting.tables import summary_text
 
-    print(summary_text(scores.summary), end="")
+    print(summary_text(scores), end="")
     if path:
         scores.save(path)
 
 
 def evaluate(args: argparse.Namespace) -> None:
     """Score weights on a dataset, by the field's protocol."""
-    from pacsrnet.data.folder import open_folder
-    from pacsrnet.data.scenes.source import SceneSplit
+    from pacsrnet.data.folders.folder import open_folder
+    from pacsrnet.data.scenes.split import SceneSplit
     from pacsrnet.devices import choose_device
-    from pacsrnet.evaluation import scores
-    from pacsrnet.evaluation.methods import NetworkAlone, Pipeline
+    from pacsrnet.evaluation import scoring
+    from pacsrnet.evaluation.methods import NetworkAlone, WithPipeline
     from pacsrnet.models.weights import load_weights, weights_file
 
-    _check_json(args.json)
+    _check_json(args.json, "rows", "fingerprint")
     keep_freed_memory()
     if not args.data and args.split == "all":
         raise InputError("--split all needs --data.")
@@ -98,21 +131,21 @@ def evaluate(args: argparse.Namespace) -> None:
         held_out = folder.held_out(args.split or ("test" if folder.has_own_test or trained_here else "all"))
     else:
         held_out = SceneSplit(args.split or "test", 200, weights.usage.size).held_out()
-    method = Pipeline.of(weights, args.segmenter) if args.pipeline else NetworkAlone(weights, args.native)
+    method = WithPipeline.of(weights, args.segmenter) if args.pipeline else NetworkAlone(weights, args.native)
     name = args.name or weights.origin.get("name", "PACSRNet")
-    result = scores.evaluate(name, method, held_out, args.native, args.save, with_cost=bool(args.json))
-    result.summary["weights_path"] = args.weights and str(weights_file(args.weights).resolve())
-    result.summary["segmenter"] = isinstance(method, Pipeline) and method.remover.segmenter is not None
+    result = scoring.score_weights(name, method, held_out, args.native, args.save, with_cost=bool(args.json))
+    result.weights_path = args.weights and str(weights_file(args.weights).resolve())
+    result.segmenter = isinstance(method, WithPipeline) and method.remover.segmenter is not None
     _show(result, args.json)
 
 
 def score(args: argparse.Namespace) -> None:
     """Score any method's pictures with the same evaluator."""
-    from pacsrnet.data.folder import open_folder
+    from pacsrnet.data.folders.folder import open_folder
     from pacsrnet.evaluation.result_files import covers_only_test
-    from pacsrnet.evaluation.scores import score_pictures
+    from pacsrnet.evaluation.scoring import score_pictures
 
-    _check_json(args.json)
+    _check_json(args.json, "rows", "fingerprint")
     keep_freed_memory()
     folder = open_folder(args.data)
     whole = not folder.has_own_test and not covers_only_test(args.results, folder)
@@ -126,3 +159,28 @@ def report(args: argparse.Namespace) -> None:
 
     write_report(args.scores, args.output, args.data, args.sample, args.trust)
     print(f"Wrote {args.output / 'report.html'}, with tables.md, tables.tex, CSV files and figures beside it.")
+
+
+def convert(args: argparse.Namespace) -> None:
+    """Turn a baseline's released checkpoint into a weights file."""
+    from pacsrnet.models.baselines.convert import write_converted
+
+    write_converted(args.method, args.checkpoint, args.output)
+    print(f"Wrote {args.output}.")
+
+
+def bench(args: argparse.Namespace) -> None:
+    """Time our networks, the baselines, the loader and the evaluator on this machine."""
+    from pacsrnet.bench.gpu_check import check_gpu
+    from pacsrnet.bench.suite import run_benchmarks
+    from pacsrnet.devices import choose_device
+
+    _check_json(args.json, "benchmark", "machine")
+    if args.check_gpu:
+        figures = check_gpu(choose_device(args.device or "cuda"), args.compile)
+    else:
+        figures = run_benchmarks(choose_device(args.device), args.networks, args.rounds, args.compile)
+    if args.json:
+        write_json(args.json, figures)
+    if failed := [check for check in figures.get("checks", ()) if check["passed"] is False]:
+        raise RunError(f"{len(failed)} of {len(figures['checks'])} checks failed.")

@@ -10,13 +10,14 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pacsrnet.config.schema import PART_KEYS, RUN_FORMAT, Config, flatten
+from pacsrnet.config.schema import PART_KEYS, Config
 from pacsrnet.data.config import PATHS
-from pacsrnet.errors import InputError, check_format, unknown
+from pacsrnet.errors import InputError, unknown
 from pacsrnet.files import files_in, read_text
+from pacsrnet.formats import RUN, check_format
 from pacsrnet.models.config import OUR_PARTS
 from pacsrnet.models.weights import read_weights, weights_file
-from pacsrnet.parts import TARGET, is_within
+from pacsrnet.parts import TARGET, flatten, is_within
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parents[1]
@@ -71,7 +72,7 @@ def _layers(what: str, path: Path, seen: tuple[Path, ...] = ()) -> list[Layer]:
     if not content or not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` settings.")
     settings = {str(key): value for key, value in content.items()}
-    check_format(str(path), settings.get("format", RUN_FORMAT), RUN_FORMAT)
+    check_format(path, {"format": RUN} | settings, RUN)
     by_recipe = settings.get("recipes", {})
     if not isinstance(by_recipe, dict) or not all(isinstance(each, dict) for each in by_recipe.values()):
         raise InputError(f"{path}: `recipes` must hold settings under each recipe's name.")
@@ -200,7 +201,7 @@ def refuse_idle(overrides: Sequence[str], configs: Sequence[Config]) -> None:
 
 def config_from(settings: Mapping[str, Any], origin: str) -> Config:
     """The configuration that `dataclasses.asdict` made `settings` of."""
-    check_format(origin, settings.get("format"), RUN_FORMAT)
+    check_format(origin, settings, RUN)
     return _resolved([Layer(origin, dict(settings))])
 
 
@@ -211,7 +212,7 @@ def _resolved(layers: Sequence[Layer]) -> Config:
     for key in _PATHS:
         if (value := OmegaConf.select(merged, key)) is not None and (key, value) != ("train.init_from", "shipped"):
             OmegaConf.update(merged, key, _literal(str(Path(value).expanduser().resolve())) if value else None)
-    merged.format = RUN_FORMAT
+    merged.format = RUN
     try:
         config = OmegaConf.to_object(merged)
     except OmegaConfBaseException as error:

@@ -2,17 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pacsrnet.data.config import PATHS, DataConfig
 from pacsrnet.errors import InputError, check_range, unknown
+from pacsrnet.formats import RUN
 from pacsrnet.models.config import OUR_PARTS, ModelConfig
-from pacsrnet.parts import TARGET, Part, find_class, is_within, module_of, takes_config
-
-RUN_FORMAT = 2
-"""The version of a run folder: its configuration, record and checkpoints."""
+from pacsrnet.parts import TARGET, Part, find_class, flatten, is_within, module_of, takes_config
 
 
 @dataclass
@@ -65,7 +62,7 @@ class WandbConfig:
 
 @dataclass
 class Config:
-    format: int = RUN_FORMAT
+    format: int = RUN
     name: str = ""
     recipe: str = ""
     seed: int = 0
@@ -185,11 +182,3 @@ _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("train.warmup", "train.average_decay"), (0, 1)),
     "seed": (0, 2**32 - 1),
 }
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

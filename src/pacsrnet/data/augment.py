@@ -1,80 +1,78 @@
-"""Augmentation, applied alike to the photo, the target and the masks."""
+"""Augmentation of finished pictures, applied alike to the photo, the target and the masks."""
 
 import random
 from dataclasses import replace
-from typing import Any
 
 import albumentations as A
 import cv2
 import numpy as np
 
-from pacsrnet.data.framing import around_shadow, around_subject
+from pacsrnet.data.config import DataConfig
+from pacsrnet.data.framing import Frame, subject_mask
 from pacsrnet.data.sample import Sample
-
-
-def _pipeline(*transforms: Any) -> A.Compose:
-    return A.Compose(list(transforms), additional_targets={"target": "image"}, strict=True)
+from pacsrnet.pictures.regions import distance_to
 
 
 class Augmentation:
     """Makes size x size training samples.
 
-    A crop can cut off a subject, so samples with subjects are resized whole, or with `zoom` framed so that the
-    subject spans about that many pixels, and only mirrored. The others are cropped and turned freely.
-
-    Colour changes are fixed curves: one that depended on the picture's own mean, as
-    `ColorJitter` does, would treat the photo and the target differently.
+    A crop can cut off a subject, so samples with subjects are resized whole, or with `zoom` framed, and only mirrored.
+    The others are cropped and turned freely. Colour changes are fixed curves: one that depended on the picture's own
+    mean, as `ColorJitter` does, would treat the photo and the target differently.
     """
 
-    def __init__(self, size: int, camera: float, zoom: int = 0) -> None:
-        """`camera` is the chance of each of a tone curve, blur or sharpening, sensor noise and JPEG."""
-        self.size, self.zoom = size, zoom
-        linear = {"interpolation": cv2.INTER_LINEAR, "area_for_downscale": "image_mask"}
-        masks = {"mask_interpolation": cv2.INTER_LINEAR}
+    def __init__(self, config: DataConfig) -> None:
+        self.config, size = config, config.size
+        linear = {"area_for_downscale": "image_mask", "mask_interpolation": cv2.INTER_LINEAR}
         colour = [
             A.RandomGamma(gamma_limit=(75, 135), p=0.4),
             A.MultiplicativeNoise(multiplier=(0.9, 1.1), per_channel=True, p=0.3),
         ]
-        if camera:
-            focus = [
-                A.GaussianBlur(sigma_limit=(0.3, 0.9), blur_limit=(5, 5)),
-                # Not `Sharpen`, whose Gaussian form wraps around on 8-bit pictures.
-                A.UnsharpMask(blur_limit=(5, 5), sigma_limit=(0.6, 1.2), alpha=(0.2, 1.0), threshold=0, p=1),
-            ]
-            colour += [
-                A.RandomToneCurve(scale=0.12, p=camera),
-                A.OneOf(focus, p=camera),
-                A.GaussNoise(std_range=(0.004, 0.025), p=camera),
-                A.ImageCompression(quality_range=(55, 95), p=camera),
-            ]
-        self.whole = _pipeline(A.Resize(size, size, **linear, **masks), A.HorizontalFlip(), *colour)
-        crop = A.RandomResizedCrop((size, size), scale=(0.12, 1.0), ratio=(0.75, 1.33), **linear, **masks)
-        self.cropped = _pipeline(crop, A.SquareSymmetry(), *colour[:2])
+        crop = A.RandomResizedCrop((size, size), scale=(0.12, 1.0), ratio=(0.75, 1.33), **linear)
+        self.whole, self.cropped = (
+            A.Compose([*geometry, *colour], additional_targets={"target": "image"}, strict=True)
+            for geometry in ([A.Resize(size, size, **linear), A.HorizontalFlip()], [crop, A.SquareSymmetry()])
+        )
 
-    def framed(self, sample: Sample, kind: str, rng: np.random.Generator) -> Sample:
-        """The view that a prompt of this kind gets. Only a mask tells the subject's size; dots see all sizes."""
-        if not self.zoom or not sample.subjects or kind in ("all_shadows", "several"):
-            return sample
-        if kind in ("rough_shadow", "shadow_dot"):
-            return around_shadow(sample, min(sample.shadow.shape) * rng.uniform(0.58, 0.9), rng)
-        spread = 0.18 if kind == "subject" else 0.4
-        field = max(1.2, self.size / self.zoom * np.exp(rng.normal(0, spread)))
-        return around_subject(sample, field, 0.8 * self.size, rng)
-
-    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+    def __call__(self, sample: Sample, kind: str, rng: np.random.Generator) -> Sample:
+        others = np.zeros_like(sample.shadow) if sample.other_shadows is None else sample.other_shadows
+        masks = cv2.merge([mask.view(np.uint8) * 255 for mask in (sample.shadow, others, *sample.subjects)])
+        layers = {"image": sample.image, "target": sample.target, "mask": masks}
+        if self.config.zoom and sample.subjects:
+            frame = Frame.zoomed(kind, sample.shadow, np.max(sample.subjects, axis=0), self.config, rng)
+            side = round(max(np.multiply(frame.sides, masks.shape[1::-1])))  # Its own size, for `Resize` to average.
+            layers = {name: frame.cut(layer, side) for name, layer in layers.items()}
         pipeline = self.whole if sample.subjects else self.cropped
         # Left alone it repeats itself across workers. `set_random_seed` would give all transforms the same draws.
         pipeline.set_random_state(rng, random.Random(int(rng.integers(2**31))))
-        others = np.zeros_like(sample.shadow) if sample.other_shadows is None else sample.other_shadows
-        stacked = cv2.merge([mask.view(np.uint8) * 255 for mask in (sample.shadow, others, *sample.subjects)])
-        out = pipeline(image=sample.image, target=sample.target, mask=stacked)
+        out = pipeline(**layers)
         shadow, others, *subjects = cv2.split(out["mask"])
-        return replace(
-            sample,
-            image=out["image"],
-            target=out["target"],
-            shadow=shadow >= 128,
-            # A subject too small to survive the resize keeps its strongest pixels, so that it can be prompted.
-            subjects=tuple(subject >= np.clip(subject.max(), 1, 128) for subject in subjects),
-            other_shadows=None if sample.other_shadows is None else others >= 128,
-        )
+        marked = None if sample.other_shadows is None else others >= 128
+        return Sample("", out["image"], out["target"], shadow >= 128, tuple(map(subject_mask, subjects)), marked)
+
+
+def exposure_matched(pair: Sample) -> Sample:
+    """The pair with its target scaled to agree with the photo away from the shadow.
+
+    A real target is a second exposure. Left alone, it teaches that a relit patch need not match its surroundings.
+    """
+    step = max(1, max(pair.shadow.shape) // 96)  # Some thousands of pixels settle a median.
+    shadow, image, target = (x[::step, ::step] for x in (pair.shadow, pair.image, pair.target))
+    far = distance_to(shadow) > 0.04 * max(shadow.shape)
+    if far.mean() < 0.03:
+        return pair
+    gain = np.median((image[far] + 1.0) / (target[far] + 1.0), axis=0)
+    return replace(pair, target=cv2.transform(pair.target, np.diag(gain)))
+
+
+def varied(pair: Sample, rng: np.random.Generator) -> Sample:
+    """Half of the targets become the photo away from the shadow, and half of the shadows change depth and hue."""
+    image, target = pair.image, pair.target
+    if rng.random() < 0.5:
+        near = np.minimum(12 * cv2.GaussianBlur(pair.shadow.astype(np.float32), (13, 13), 2.5), 1)
+        target = cv2.blendLinear(target, image, near, 1 - near)
+    if rng.random() < 0.5:
+        depth = (rng.uniform(0.6, 1.4) + rng.normal(0, 0.07, 3)).astype(np.float32)
+        shaded, lit = image + np.float32(5), target + np.float32(5)  # The offset keeps noise in the darks small.
+        image = (lit * (shaded / lit) ** depth - 5).clip(0, 255).round().astype(np.uint8)
+    return replace(pair, image=image, target=target)

@@ -1,7 +1,6 @@
 """What a run trains on. Runs record it, so a new field needs a default that keeps old runs the same."""
 
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC, WORLDS
 from pacsrnet.errors import InputError, check_range, unknown
@@ -9,7 +8,6 @@ from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 PATHS = ("data.path", "data.scenes.textures", "data.scenes.cutouts", "data.scenes.backdrops")
 """The keys that name files. A run counts their content, not their place."""
-_PHOTOGRAPHIC_ONLY = {"brush_rate": 0, "background_rate": 0, "scenes.cutouts": "null", "scenes.backdrops": "null"}
 
 
 @dataclass
@@ -49,9 +47,9 @@ class DataConfig:
             check_range(f"data.prompts.{kind}", frequency)
         for name in (name for name in vars(self) if name.endswith("_rate")):
             check_range(f"data.{name}", getattr(self, name), 0, 1)
-        for key, unset in _PHOTOGRAPHIC_ONLY.items():
-            if attrgetter(key)(self) and self.scenes.world != PHOTOGRAPHIC.name:
-                raise InputError(f"data.{key} needs data.scenes.world=photographic. Set that, or data.{key}={unset}.")
+        for name in ("cutouts", "backdrops"):
+            if getattr(self.scenes, name) and self.scenes.world != PHOTOGRAPHIC.name:
+                raise InputError(f"data.scenes.{name} needs data.scenes.world=photographic. Set that, or make it null.")
         for name in ("size", "working_size"):
             check_range(f"data.{name}", getattr(self, name), 32, 2048)
         for name in ("repeats", "held_out"):

@@ -1,43 +1,52 @@
 """Training views like those that `ShadowRemover` takes of a photo: around a subject, or close to its shadow."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from pacsrnet.data.sample import Sample
+from pacsrnet.data.config import DataConfig
+
+_CLOSE_RATE = {"rough_shadow": 1.0, "shadow_dot": 0.4, "all_shadows": 0.3}
+"""How often a prompt that needs no subject gets a view close to the shadow."""
 
 
-def around_subject(sample: Sample, field: float, least: float, rng: np.random.Generator) -> Sample:
-    """A crop whose side is `field` times the subjects' size, but at least `least` pixels.
+@dataclass(frozen=True)
+class Frame:
+    """The part of a picture that a view shows. Lengths are shares of the picture's width and height."""
 
-    Its place says nothing of where their shadow lies.
-    """
-    x, y, width, height = cv2.boundingRect(np.max(sample.subjects, axis=0).view(np.uint8))
-    side = max(least, field * max(width, height))
-    centre = np.array([x + width / 2, y + 0.7 * height]) + rng.normal(0, 0.1 * side, 2)
-    return _cropped(sample, centre, side, (x, y, width, height), rng)
+    centre: Sequence[float] = (0.5, 0.5)
+    sides: Sequence[float] = (1, 1)
+    shear: float = 0
+    mirrored: bool = False
+
+    @classmethod
+    def zoomed(
+        cls, kind: str, shadow: np.ndarray, subjects: np.ndarray, config: DataConfig, rng: np.random.Generator
+    ) -> "Frame":
+        """The view for a prompt of this kind. Around subjects, its place says nothing of where their shadow lies."""
+        if rng.random() < _CLOSE_RATE.get(kind, 0) and shadow.any():
+            mask, field = shadow, rng.uniform(1.05, 2.3)
+        else:  # Only a mask tells `remove` the subject's size, so the other kinds see all sizes.
+            spread = 0.22 if kind == "subject" else 0.47
+            mask, field = subjects, config.size / config.zoom * np.exp(rng.normal(0, spread))
+        whole, (corner, extent) = np.array(mask.shape[::-1]), np.reshape(cv2.boundingRect(mask.view(np.uint8)), (2, 2))
+        sides = field * extent.max() * np.exp(rng.normal(0, 0.08) * np.array([1, -1]))
+        sides = sides.clip(np.maximum(extent, 0.4 * config.size), whole)
+        room = (sides - extent) / 2
+        centre = corner + extent / 2 + rng.normal(0, 0.16 * sides).clip(-room, room)
+        centre = centre.clip(sides / 2, whole - sides / 2)
+        return cls((centre / whole).tolist(), (sides / whole).tolist(), rng.normal(0, 0.04), rng.random() < 0.5)
+
+    def cut(self, layer: np.ndarray, size: int) -> np.ndarray:
+        across, down = np.multiply(self.sides, layer.shape[1::-1]) / size * (-1 if self.mirrored else 1, 1)
+        axes = np.array([[across, across * self.shear], [0, down]])
+        corner = np.multiply(self.centre, layer.shape[1::-1]) - 0.5 - axes.sum(axis=1) * (size - 1) / 2
+        flags, mapping = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, np.column_stack([axes, corner])
+        return cv2.warpAffine(layer, mapping, (size, size), flags=flags, borderMode=cv2.BORDER_REFLECT)
 
 
-def around_shadow(sample: Sample, side: float, rng: np.random.Generator) -> Sample:
-    """A crop of about `side` pixels that holds the shadow. It may cut the subjects, or miss them."""
-    x, y, width, height = box = cv2.boundingRect(sample.shadow.view(np.uint8))
-    return _cropped(sample, np.array([x + width / 2, y + height / 2]) + rng.normal(0, 0.15 * side, 2), side, box, rng)
-
-
-def _cropped(
-    sample: Sample, centre: np.ndarray, side: float, keep: tuple[int, ...] | cv2.typing.Rect, rng: np.random.Generator
-) -> Sample:
-    """The crop is a little out of square, and is moved to hold the box `keep` and to stay inside the picture."""
-    whole, corner, extent = np.array(sample.shadow.shape[::-1]), np.array(keep[:2]), np.array(keep[2:])
-    sides = np.clip(side * np.exp(rng.normal(0, 0.09) * np.array([1, -1])), np.maximum(extent, 1), whole).astype(int)
-    start = np.clip(np.clip(centre - sides / 2, corner + extent - sides, corner), 0, whole - sides).astype(int)
-    box = slice(start[1], start[1] + sides[1]), slice(start[0], start[0] + sides[0])
-    return replace(
-        sample,
-        image=sample.image[box],
-        target=sample.target[box],
-        shadow=sample.shadow[box],
-        subjects=tuple(subject[box] for subject in sample.subjects),
-        other_shadows=None if sample.other_shadows is None else sample.other_shadows[box],
-    )
+def subject_mask(cover: np.ndarray) -> np.ndarray:
+    """From 8-bit cover. A subject too thin to cover half a pixel keeps its strongest, so that it can be prompted."""
+    return cover >= np.clip(cover.max(), 1, 128)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pacsrnet.data.splits import NEAR
-
+NEAR = 8
+"""Perceptual hashes that differ in at most this many of their 64 bits mark near-duplicates."""
 Seen = dict[str, Any]
 """One dataset's `name` and `fingerprint`, and the perceptual hashes of its `train` and `val` pictures, in hex."""
 

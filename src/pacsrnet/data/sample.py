@@ -1,10 +1,15 @@
-"""The one sample type, and what it comes from."""
+"""The one sample type, the splits that hold samples, and their order in training."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Protocol
 
+import cv2
 import numpy as np
+
+from pacsrnet.errors import Note
+from pacsrnet.pictures.regions import distance_to
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +37,6 @@ class Split(Protocol):
     def __getitem__(self, index: int) -> Sample: ...
 
 
-class Source(Protocol):
-    """The samples that are trained on: an endless stream."""
-
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        """The prompt kinds that it can teach."""
-
-    def draw(self, seed: int, position: int, kind: str, rng: np.random.Generator) -> Sample:
-        """The sample at a position of the stream, with the target that a prompt of this kind asks for."""
-
-
 @dataclass(frozen=True)
 class HeldOut:
     """A split with what identifies it. Scores compare only where the fingerprints are equal."""
@@ -53,8 +47,42 @@ class HeldOut:
     samples: Split
     source: dict[str, Any]
     """Where a report finds the samples again."""
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     looks: Sequence[Sequence[int]] = ()
     """For each sample, the perceptual hashes of the pictures that show its photo or scene."""
     leaks: Mapping[str, int] | None = None
     """For each earlier split of the data, how many of these samples show a photo or scene that it has too."""
+    dataset: str = ""
+    """Which public dataset or layout it is, such as PCSRD or ISTD+."""
+
+
+def one_shadow(sample: Sample, rng: np.random.Generator | None = None) -> Sample:
+    """The sample with only one connected shadow to remove: the largest, or with `rng` one drawn by size."""
+    count, labels = cv2.connectedComponents(sample.shadow.astype(np.uint8))
+    if count <= 2:
+        return sample
+    areas = np.bincount(labels.ravel())[1:].astype(float)
+    chosen = labels == 1 + (areas.argmax() if rng is None else rng.choice(count - 1, p=areas / areas.sum()))
+    others = sample.shadow & ~chosen
+    to_chosen, to_others = distance_to(chosen), distance_to(others)
+    # Around the shadows that stay, the target is the input. That fades out past their penumbrae.
+    fade = np.clip(2 - to_others * 64 / max(labels.shape), 0, 1)
+    stay = np.minimum(fade, np.clip((to_chosen - to_others) / 2 + 0.5, 0, 1)).astype(np.float32)
+    target = cv2.blendLinear(sample.image, sample.target, stay, 1 - stay)
+    return replace(sample, target=target, shadow=chosen, other_shadows=others)
+
+
+def shuffled_index(seed: int, position: int, count: int) -> int:
+    """Which of `count` samples stands at `position`. Each epoch shows every sample once, in a new order."""
+    epoch, place = divmod(position, count)
+    return int(_epoch(seed, epoch, count)[place])
+
+
+@lru_cache(maxsize=4)
+def _epoch(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng((seed, epoch, count)).permutation(count)
+
+
+def evenly_spaced(length: int, most: int | None) -> list[int]:
+    """At most that many evenly spaced places."""
+    return np.linspace(0, length - 1, min(most or length, length)).round().astype(int).tolist()

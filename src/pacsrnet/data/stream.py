@@ -4,19 +4,59 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from typing import Protocol
 
 import cv2
 import numpy as np
-from torch import Tensor
+import torch
 from torch.utils.data import Dataset
 
-from pacsrnet.data.augment import Augmentation
+from pacsrnet.data.augment import Augmentation, exposure_matched, varied
+from pacsrnet.data.batch import Loaded
 from pacsrnet.data.config import DataConfig
-from pacsrnet.data.loaded import Loaded, packed
-from pacsrnet.data.sample import Sample, Source
-from pacsrnet.prompts.geometry import hand_drawn
-from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS, AllShadows, Prompt, ShadowMask, hand_prompt
+from pacsrnet.data.sample import Sample, Split, one_shadow, shuffled_index
+from pacsrnet.data.scenes.photographic.imaging import UNCHANGED, Shot, random_imaging
+from pacsrnet.data.scenes.photographic.source import Unlit
+from pacsrnet.data.scenes.surfaces import smooth_field
+from pacsrnet.data.scenes.world import PHOTOGRAPHIC
+from pacsrnet.prompts.encode import NEARNESS, encode
+from pacsrnet.prompts.geometry import roughened
+from pacsrnet.prompts.kinds import KINDS, SHADOW_KINDS, SUBJECT_KINDS, AllShadows, Prompt, ShadowDot, ShadowMask
+
+
+class Source(Protocol):
+    """An endless supply of samples."""
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The prompt kinds that it can teach."""
+
+    def draw(self, index: int, kind: str, idle: bool, rng: np.random.Generator) -> Sample:
+        """With the target that a prompt of this kind asks for.
+
+        If `idle`, nothing is to change: all shadows are asked of a photo with none, or the prompt is on the background.
+        """
+
+
+@dataclass(frozen=True)
+class Shuffled:
+    """A list of samples as a source. Each epoch shows every one once."""
+
+    samples: Split
+    kinds: tuple[str, ...]
+    seed: int
+    matched: bool = False
+    """Whether they are made fit to train beside photographic scenes."""
+
+    def draw(self, index: int, kind: str, idle: bool, rng: np.random.Generator) -> Sample:
+        sample = self.samples[shuffled_index(self.seed, index, len(self.samples))]
+        if self.matched:
+            sample = varied(exposure_matched(sample), rng)
+        if not sample.subjects and (kind == "shadow_dot" or (kind == "rough_shadow" and rng.random() < 0.25)):
+            return one_shadow(sample, rng)
+        if kind == "all_shadows" and idle:
+            return replace(sample, image=sample.target, shadow=np.zeros_like(sample.shadow))
+        return sample
 
 
 def frequencies(wanted: Mapping[str, float], teachable: Sequence[str]) -> dict[str, float]:
@@ -25,75 +65,97 @@ def frequencies(wanted: Mapping[str, float], teachable: Sequence[str]) -> dict[s
     return kinds if "dot" in teachable else kinds | dict.fromkeys(SHADOW_KINDS, 1.0)
 
 
-def draw_kind(kinds: Mapping[str, float], rng: np.random.Generator) -> str:
-    return list(kinds)[np.searchsorted(np.cumsum(list(kinds.values())), rng.random() * sum(kinds.values()))]
-
-
-def is_relit(position: int, removal_rate: float) -> bool:
-    rate = Fraction(str(removal_rate))  # A rounding error would now and then put one too many in a pass.
-    return math.floor((position + 1) * rate) > math.floor(position * rate)
-
-
-def without_shadow(sample: Sample) -> Sample:
-    return replace(sample, image=sample.target, shadow=np.zeros_like(sample.shadow))
-
-
-def hand_prompts(kind: str, sample: Sample, rng: np.random.Generator) -> list[Prompt]:
-    """Prompts of a kind for the sample's shadow, as a hand would draw them."""
-    if kind == "all_shadows":
-        return [AllShadows()]
-    if kind in ("shadow_dot", "rough_shadow"):  # A crop may have left no shadow to point at.
-        prompts = [hand_prompt(kind, sample.shadow, rng)] if sample.shadow.any() else []
-        if kind == "rough_shadow" and sample.subjects and rng.random() < 0.7:  # As in the second pass of a zoom.
-            prompts.append(hand_prompt("subject", sample.subjects[0], rng))
-        return prompts
-    if kind == "several":
-        return [hand_prompt(SUBJECT_KINDS[rng.integers(3)], subject, rng) for subject in sample.subjects]
-    return [hand_prompt(kind, sample.subjects[0], rng)]
-
-
-@dataclass(frozen=True, eq=False)
 class TrainingStream(Dataset[Loaded]):
-    """Interleaves one or two sources of finished pictures. The first supplies `scenes.share` of the positions."""
+    """Interleaves sources in their shares, which add up to 1.
 
-    sources: Sequence[Source]
-    config: DataConfig
-    seed: int
+    The removal module learns from evenly spread positions. Earlier sources get those first, and within a source, the
+    prompts on shadows.
+    """
 
-    @cached_property
-    def _augmentation(self) -> Augmentation:
-        return Augmentation(self.config.size, self.config.camera_rate, self.config.zoom)
+    def __init__(self, sources: Sequence[Source], shares: Sequence[float], config: DataConfig, seed: int) -> None:
+        self.sources, self.config, self.seed, self.augmentation = sources, config, seed, Augmentation(config)
+        rate = Fraction(config.removal_rate).limit_denominator(1000)
+        period = np.arange(math.lcm(1000, rate.denominator))  # The order of sources repeats after this many.
+        self.relit = (period + 1) * rate.numerator // rate.denominator > period * rate.numerator // rate.denominator
+        queue = np.lexsort((period * (5**0.5 - 1) / 2 % 1, ~self.relit))  # The golden ratio scatters each source's.
+        self.turns = np.searchsorted(np.cumsum(shares) * len(period), queue.argsort() + 0.5)
+        self.through_camera = bool(config.camera_rate) or config.scenes.world == PHOTOGRAPHIC.name
 
     def __getitem__(self, position: int) -> Loaded:
         config, rng = self.config, np.random.default_rng((self.seed, position, 0xDA7A))
-        share = config.scenes.share if len(self.sources) > 1 else 1.0
-        before = int(position * share)
-        first = int((position + 1) * share) > before
-        source = self.sources[0 if first else 1]
-        kind = draw_kind(frequencies(config.prompts, source.kinds), rng)
-        sample = source.draw(self.seed, before if first else position - before, kind, rng)
-        if kind == "all_shadows" and rng.random() < config.shadow_free_rate:
-            sample = without_shadow(sample)
-        sample = self._augmentation(self._augmentation.framed(sample, kind, rng), rng)
+        periods, place = divmod(position, len(self.turns))
+        source, own, relit = self.sources[self.turns[place]], self.turns == self.turns[place], bool(self.relit[place])
+        kinds, skipped = frequencies(config.prompts, source.kinds), 1 - self.relit[own].mean()
+        quantile = rng.uniform(skipped, 1) if relit else rng.uniform(0, skipped)
+        kind = list(kinds)[np.searchsorted(np.cumsum(list(kinds.values())), quantile * sum(kinds.values()))]
+        if kind == "all_shadows":
+            idle = rng.random() < config.shadow_free_rate
+        else:
+            idle = kind in ("dot", "subject") and _happens(config.background_rate, rng)
+        sample = source.draw(int(periods * own.sum() + own[:place].sum()), kind, idle, rng)
 
-        relit = is_relit(position, config.removal_rate)
-        use_true_mask = rng.random() < config.true_mask_rate and relit
-        given = use_true_mask and rng.random() < 0.5  # As when a user gives the mask and nothing else.
-        marked = sample.shadow
-        if use_true_mask and config.mask_error_rate and rng.random() < config.mask_error_rate:
-            marked = hand_drawn(marked, rng)
-        return packed(
-            sample,
-            cv2.merge([sample.image, sample.target]),
-            [ShadowMask(marked)] if given else hand_prompts(kind, sample, rng),
-            marked,
-            rng,
-            knows_subjects=kind in SUBJECT_KINDS and not given,
-            use_true_mask=use_true_mask,
-            relit=relit,
+        if isinstance(sample, Unlit):
+            shot = sample.shot
+        else:
+            sample = self.augmentation(sample, kind, rng)
+            shot = Shot(cv2.merge([sample.image, sample.target]), np.empty(0, np.float32))
+            if self.through_camera:
+                shot = Shot.of_pair(sample, random_imaging(rng) if _happens(config.camera_rate, rng) else UNCHANGED)
+        return self._prompted(sample, shot, kind, relit, rng)
+
+    def _prompted(self, sample: Sample, shot: Shot, kind: str, relit: bool, rng: np.random.Generator) -> Loaded:
+        rough, marked, nothing = kind == "rough_shadow", sample.shadow, np.zeros_like(sample.shadow)
+        use_true_mask = relit and rng.random() < (0.75 if rough else self.config.true_mask_rate)
+        mask_alone = rough or (use_true_mask and rng.random() < 0.5)  # As when a user gives the mask and nothing else.
+        if (use_true_mask or rough) and _happens(self.config.brush_rate, rng):
+            marked = _marked(marked, rng.uniform(2, 6.5), rng.uniform(0.04, 0.2), rng) >= 0.5
+        elif (use_true_mask or rough) and _happens(self.config.mask_error_rate, rng):
+            soft = _marked(marked, rng.uniform(0.6, 2.4), rng.uniform(0.25, 0.6), rng)
+            marked = soft if rng.random() < 0.6 else soft >= 0.5  # A predicted mask is soft.
+        prompts = [ShadowMask(marked >= 0.5)] if mask_alone else self._by_hand(kind, sample, rng)
+
+        planes, others = (
+            encode(prompts, *nothing.shape),
+            nothing if sample.other_shadows is None else sample.other_shadows,
+        )
+        masks = [
+            *(planes[:NEARNESS] > 0),
+            sample.shadow,
+            sample.shadow | others,
+            np.any([nothing, *sample.subjects], 0),
+        ]
+        return Loaded(
+            layers=torch.from_numpy(shot.layers),
+            settings=torch.from_numpy(shot.settings),
+            bits=torch.from_numpy(sum(mask.view(np.uint8) * np.uint8(1 << place) for place, mask in enumerate(masks))),
+            fields=torch.from_numpy(planes[NEARNESS:].astype(np.float16 if self.through_camera else np.float32)),
+            given_mask=torch.from_numpy((marked * np.float32(255)).astype(np.uint8)),
+            knows_all_shadows=torch.tensor(sample.other_shadows is not None or not sample.subjects),
+            knows_subjects=torch.tensor(kind in SUBJECT_KINDS and not mask_alone),
+            use_true_mask=torch.tensor(use_true_mask),
+            relit=torch.tensor(relit),
+            seed=torch.tensor(int(rng.integers(1, 2**31))),
         )
 
-    def pictures(self, loaded: Loaded) -> tuple[Tensor, Tensor]:
-        """A batch's photos and targets."""
-        image, target = loaded.planes().chunk(2, dim=1)
-        return image.contiguous(), target.contiguous()
+    def _by_hand(self, kind: str, sample: Sample, rng: np.random.Generator) -> list[Prompt]:
+        if kind == "all_shadows":
+            return [AllShadows()]
+        if kind == "shadow_dot":  # A crop may have left no shadow to point at.
+            return [ShadowDot.by_hand(sample.shadow, rng)] if sample.shadow.any() else []
+        if kind == "several":
+            return [KINDS[SUBJECT_KINDS[rng.integers(3)]].by_hand(subject, rng) for subject in sample.subjects]
+        subject = sample.subjects[0]
+        if kind == "subject" and _happens(self.config.mask_error_rate / 7.5, rng):  # A segmenter may miss the legs.
+            _, top, _, height = cv2.boundingRect(subject.view(np.uint8))
+            cut = top + height * (rng.uniform(0.45, 0.9) + 0.05 * smooth_field(rng, 12, len(subject)))
+            subject = subject & (np.arange(len(subject))[:, None] <= np.maximum(cut, top))
+        return [KINDS[kind].by_hand(subject, rng)]
+
+
+def _happens(rate: float, rng: np.random.Generator) -> bool:
+    return rate > 0 and rng.random() < rate
+
+
+def _marked(shadow: np.ndarray, blur: float, level: float, rng: np.random.Generator) -> np.ndarray:
+    """A shadow's mask with a border that wavers, as a hand draws it."""
+    return roughened(shadow, blur, (level * (1 + 0.35 * smooth_field(rng, 8, len(shadow)))).clip(0.02, 0.85))

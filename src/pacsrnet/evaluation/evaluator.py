@@ -1,42 +1,44 @@
 """The one evaluator. It serves validation, the end of a run, `eval` and `score`."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pacsrnet.data.sample import Sample
-from pacsrnet.evaluation import metrics, protocol
-from pacsrnet.evaluation.batches import batches, stacked
-from pacsrnet.evaluation.metrics import REGIONS, Terms
+from pacsrnet.evaluation import metrics
+from pacsrnet.evaluation.metrics import REGIONS, Weighted
 from pacsrnet.evaluation.questions import Answer, Method, questions
 
 RESAMPLES = 1000
+T = TypeVar("T")
+CPU_PIXELS, GPU_PIXELS = 2**17, 2**20
+"""Per batch. A CPU is fastest on what stays in its cache."""
 _BY_REGION = {"psnr": metrics.psnr, "ssim": metrics.ssim, "lab_mae": metrics.lab_mae}
 
 
-class Row:
+class Tally:
     """One table row's metrics, by dotted key. `brief` keeps the all-region PSNR and the mask metrics.
 
-    Every picture's terms stay on the device until a result is asked for. `shared` pools all ranks' in `summary`.
+    Every picture's terms stay on the device until a result is asked for.
     """
 
-    def __init__(self, masks: bool, brief: bool, device: torch.device, shared: bool = False) -> None:
+    def __init__(self, masks: bool, brief: bool, device: torch.device) -> None:
         self.keys = ["all.psnr"] if brief else [f"{region}.{name}" for region in REGIONS for name in _BY_REGION]
         self.keys += ["iou", "bce", "collateral"] if masks else []
-        self.shared = shared
         self.names: list[str] = []
         self.photos: list[str] = []
         self._terms = [torch.zeros(2, 0, len(self.keys), dtype=torch.float64, device=device)]
 
-    def add(self, samples: Sequence[Sample], measured: dict[str, Terms]) -> None:
+    def add(self, samples: Sequence[Sample], measured: dict[str, Weighted]) -> None:
         values, weights = (
-            torch.cat([measured[key][part].double() for key in self.keys], dim=1) for part in range(len(Terms._fields))
+            torch.cat([measured[key][part].double() for key in self.keys], dim=1)
+            for part in range(len(Weighted._fields))
         )
         self._terms.append(torch.stack([torch.where(weights > 0, values, 0), weights]))
         self.names += [sample.name for sample in samples]
@@ -46,18 +48,11 @@ class Row:
         """Each key's values and weights, 2 x pictures."""
         return dict(zip(self.keys, torch.cat(self._terms, dim=1).permute(2, 0, 1).cpu().numpy(), strict=True))
 
-    def summary(self) -> dict[str, Any]:
-        """Nested by region. A value that no picture defines is None."""
+    def summary(self, pool: Callable[[Tensor, Tensor], Tensor] | None = None) -> dict[str, Any]:
+        """A value that no picture defines is None. `pool` takes the weighted means over all ranks' pictures."""
         values, weights = torch.cat(self._terms, dim=1)
-        if self.shared:
-            from pacsrnet.evaluation.pooled import PooledMeans
-
-            pooled = PooledMeans(len(self.keys)).to(values.device)
-            pooled.update(values, weights)
-            means = pooled.compute().view(-1)
-        else:
-            means = (values * weights).sum(dim=0) / weights.sum(dim=0)
-        return _nest({key: None if math.isnan(x) else x for key, x in zip(self.keys, means.tolist(), strict=True)})
+        means = pool(values, weights) if pool else (values * weights).sum(dim=0) / weights.sum(dim=0)
+        return {key: None if math.isnan(x) else x for key, x in zip(self.keys, means.tolist(), strict=True)}
 
     def left_out(self) -> dict[str, int]:
         """How many pictures have nothing in a region, and so are not in its means."""
@@ -73,7 +68,7 @@ class Row:
             totals, sizes = (draws @ np.bincount(photo_of, terms) for terms in (values * weights, weights))
             means = totals[sizes > 0] / sizes[sizes > 0]
             bounds[key] = np.percentile(means, [2.5, 97.5]).tolist() if len(photos) > 1 and len(means) else None
-        return _nest(bounds)
+        return bounds
 
     def records(self) -> list[dict[str, Any]]:
         terms = {key: columns.T.tolist() for key, columns in self._by_key().items()}
@@ -88,11 +83,7 @@ class Evaluator:
 
     def __init__(self, native: bool = False, brief: bool = False, device: torch.device | str = "cpu") -> None:
         self.native, self.brief, self.device = native, brief, torch.device(device)
-        self.rows: dict[str, Row] = {}
-
-    def share(self, rows: Iterable[str]) -> None:
-        """Declare rows whose summaries pool all ranks' answers. Every rank must declare, then summarise, the same."""
-        self.rows |= {name: Row(name != "true_mask", self.brief, self.device, shared=True) for name in rows}
+        self.rows: dict[str, Tally] = {}
 
     def score(self, method: Method, samples: Sequence[Sample]) -> None:
         """Ask the method about the samples, with every prompt kind that both have, and add its answers."""
@@ -104,9 +95,9 @@ class Evaluator:
         for name in dict.fromkeys(answer.row for answer in answers):
             own = [answer for answer in answers if answer.row == name]
             if name not in self.rows:
-                self.rows[name] = Row(own[0].mask is not None, self.brief, self.device)
+                self.rows[name] = Tally(own[0].mask is not None, self.brief, self.device)
             for _, alike in groupby(own, lambda answer: (answer.image.shape, answer.sample.shadow.shape)):
-                for batch in batches(alike, lambda a: max(a.sample.shadow.size, protocol.SIZE**2), self.device):
+                for batch in batches(alike, lambda a: max(a.sample.shadow.size, metrics.SIZE**2), self.device):
                     samples = [answer.sample for answer in batch]
                     target, region = map(torch.cat, zip(*map(truth, samples), strict=True))
                     with torch.autocast(self.device.type, enabled=False):
@@ -117,20 +108,20 @@ class Evaluator:
 
     def _truth(self, sample: Sample) -> tuple[Tensor, Tensor]:
         """The target and the shadow region, at the size that is scored."""
-        size = sample.shadow.shape if self.native else (protocol.SIZE, protocol.SIZE)
+        size = sample.shadow.shape if self.native else (metrics.SIZE, metrics.SIZE)
         target, shadow = stacked([sample.target], self.device), stacked([sample.shadow], self.device)
-        return protocol.resize(target / 255, *size), protocol.resize_mask(shadow, *size)
+        return metrics.resize(target / 255, *size), metrics.resize_mask(shadow, *size)
 
-    def _removal(self, batch: Sequence[Answer], target: Tensor, region: Tensor) -> dict[str, Terms]:
-        result = protocol.resize(stacked((answer.image for answer in batch), self.device) / 255, *target.shape[2:])
+    def _removal(self, batch: Sequence[Answer], target: Tensor, region: Tensor) -> dict[str, Weighted]:
+        result = metrics.resize(stacked((answer.image for answer in batch), self.device) / 255, *target.shape[2:])
         measured = {name: _BY_REGION[name](result, target, region) for name in (["psnr"] if self.brief else _BY_REGION)}
         return {
-            f"{part}.{name}": Terms(values[:, place, None], weights[:, place, None])
+            f"{part}.{name}": Weighted(values[:, place, None], weights[:, place, None])
             for name, (values, weights) in measured.items()
             for place, part in enumerate(REGIONS)
         }
 
-    def _masks(self, batch: Sequence[Answer]) -> dict[str, Terms]:
+    def _masks(self, batch: Sequence[Answer]) -> dict[str, Weighted]:
         predicted = [answer.mask for answer in batch if answer.mask is not None]
         if not predicted:
             return {}
@@ -144,9 +135,24 @@ class Evaluator:
         }
 
 
-def _nest(flat: dict[str, Any]) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for key, value in flat.items():
-        region, _, name = key.rpartition(".")
-        (nested.setdefault(region, {}) if region else nested)[name] = value
-    return nested
+def batches(items: Iterable[T], pixels: Callable[[T], int], device: torch.device) -> Iterator[list[T]]:
+    """`items` in order. One that is over the limit by itself goes alone."""
+    limit, batch, total = CPU_PIXELS if device.type == "cpu" else GPU_PIXELS, list[T](), 0
+    for item in items:
+        total += pixels(item)
+        if batch and total > limit:
+            yield batch
+            batch, total = [], pixels(item)
+        batch.append(item)
+    if batch:
+        yield batch
+
+
+def stacked(pictures: Iterable[Tensor | np.ndarray], device: torch.device) -> Tensor:
+    """HxWxC pictures or HxW masks, as B x C x H x W on the device. The host does not wait for the copy."""
+    tensors = (each if isinstance(each, Tensor) else torch.tensor(np.ascontiguousarray(each)) for each in pictures)
+    return torch.stack([torch.atleast_3d(each.to(device, non_blocking=True)).permute(2, 0, 1) for each in tensors])
+
+
+def on_host(picture: Tensor | np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(picture.cpu() if isinstance(picture, Tensor) else picture)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from torch import Tensor
 
-from pacsrnet.data.sample import Sample
-from pacsrnet.data.shadow_parts import one_shadow
+from pacsrnet.data.sample import Sample, one_shadow
 from pacsrnet.prompts.geometry import deepest_point
 from pacsrnet.prompts.kinds import SUBJECT_KINDS, AllShadows, Dot, Prompt, ShadowMask, exact_prompt
 

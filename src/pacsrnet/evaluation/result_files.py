@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsrnet.data.folder import Folder
-from pacsrnet.data.pair import sample_name
+from pacsrnet.data.folders.folder import Folder
+from pacsrnet.data.folders.pair import sample_name
 from pacsrnet.data.sample import Sample
 from pacsrnet.errors import InputError, listed
-from pacsrnet.evaluation import protocol
+from pacsrnet.evaluation import metrics
 from pacsrnet.files import files_in
 from pacsrnet.pictures.plain import SUFFIXES, read_picture
 from pacsrnet.pictures.view import resize
@@ -102,7 +102,7 @@ def _fits(found: Sequence[int], wanted: Sequence[int]) -> bool:
     """The protocol's own size, the target's shape within rounding, or its sides stretched to multiples of four."""
     (rows, columns), (height, width) = found, wanted
     scaled = abs(rows * width - columns * height) <= max(height, width)
-    return scaled or (rows, columns) in ((protocol.SIZE,) * 2, (height + -height % 4, width + -width % 4))
+    return scaled or (rows, columns) in ((metrics.SIZE,) * 2, (height + -height % 4, width + -width % 4))
 
 
 def _is_padded(picture: np.ndarray, image: np.ndarray) -> bool:

@@ -1,146 +1,101 @@
-"""Scoring a whole split, and the scores file that `train`, `eval` and `score` write."""
+"""The scores file that `train`, `eval` and `score` write, and that every table is made from."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from statistics import fmean
+from typing import Any, Literal
 
-from tqdm import tqdm
+from pacsrnet.errors import InputError, Note
+from pacsrnet.files import csv_text, write_json, write_text
+from pacsrnet.formats import SCORES, read_scores
+from pacsrnet.parts import flatten
+from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
 
-from pacsrnet.data.folder import Pairs
-from pacsrnet.data.leaks import leaked
-from pacsrnet.data.sample import HeldOut, Sample
-from pacsrnet.evaluation.batches import batches, on_host
-from pacsrnet.evaluation.evaluator import Evaluator
-from pacsrnet.evaluation.questions import Answer, Method, imprecise_clicks, questions
-from pacsrnet.evaluation.result_files import ResultFiles, size_of
-from pacsrnet.files import csv_text, new_folder, write_json, write_text
-from pacsrnet.pictures.plain import write_png
-from pacsrnet.provenance import Code, code_version, hashed, source_files
-
-if TYPE_CHECKING:
-    from pacsrnet.models.weights import Weights
-
-FORMAT = 1
+Rows = dict[str, dict[str, Any]]
+"""By row, such as `dot`, then by a metric's key, such as `all.psnr` or `iou`."""
+_BY_ROW = ("rows", "intervals", "robustness")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scores:
-    summary: dict[str, Any]
-    per_image: list[dict[str, Any]]
+    """`docs/scoring.md` explains the fields. Scores compare only where the fingerprints are equal."""
+
+    name: str
+    scored: Literal["network", "pipeline", "pictures"]
+    data: str
+    split: str
+    samples: int
+    fingerprint: str
+    resolution: str
+    rows: Rows
+    code: dict[str, Any]
+    source: dict[str, Any] = field(default_factory=dict)
+    dataset: str = ""
+    notes: list[Note] = field(default_factory=list)
+    intervals: Rows = field(default_factory=dict)
+    left_out: dict[str, int] = field(default_factory=dict)
+    leaks: dict[str, int] = field(default_factory=dict)
+    leaks_checked: Literal["weights", "splits"] | None = None
+    # Of weights:
+    weights: dict[str, Any] = field(default_factory=dict)
+    weights_digest: str | None = None
+    weights_path: str | None = None
+    trained_on: list[str] = field(default_factory=list)
+    training_data: str | None = None
+    reused: bool = False
+    segmenter: bool = False
+    network_size: str | None = None
+    parameters: int | None = None
+    macs: int | None = None
+    robustness: Rows = field(default_factory=dict)
+    # Of pictures:
+    results_path: str = ""
+    resized: dict[str, int] = field(default_factory=dict)
+    per_image: list[dict[str, Any]] = field(default_factory=list)
+    """It is saved as a CSV file beside the others."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Scores":
+        if not path.is_file():
+            raise InputError(f"{path} does not exist. Name finished run folders, or files from `eval` or `score`.")
+        content = read_scores(path)
+        try:
+            content |= {key: {n: dict(flatten(row)) for n, row in content.get(key, {}).items()} for key in _BY_ROW}
+            content["notes"] = [Note(*note) for note in content["notes"].items()]
+            return cls(**{each.name: content[each.name] for each in fields(cls) if each.name in content})
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged ({error!r}). Score it again.") from error
 
     def save(self, path: Path) -> None:
-        """Write the summary to `path`, and the per-image scores beside it."""
-        columns = list(dict.fromkeys(key for record in self.per_image for key in record))
-        write_text(
-            per_image_file(path), csv_text([columns, *([r.get(key) for key in columns] for r in self.per_image)])
-        )
-        write_json(path, self.summary)
+        content = {"format": SCORES, **vars(self), "notes": {note: note.kind for note in self.notes}}
+        content |= {key: {name: _nested(row) for name, row in getattr(self, key).items()} for key in _BY_ROW}
+        columns = list(dict.fromkeys(key for record in content.pop("per_image") for key in record))
+        write_text(per_image_file(path), csv_text([columns, *(map(record.get, columns) for record in self.per_image)]))
+        write_json(path, content)
+
+    def below_input(self) -> dict[str, float]:
+        """The rows that are over 1 dB worse than the untouched input, and by how much."""
+        psnr = {key: row["all.psnr"] for key, row in self.rows.items() if not self.has_own_target(key)}
+        return {key: psnr["input"] - value for key, value in psnr.items() if value < psnr["input"] - 1}
+
+    def has_own_target(self, row: str) -> bool:
+        """Without subjects, a dot on a shadow should remove that shadow alone."""
+        return row == "shadow_dot" and self.rows.keys().isdisjoint(SUBJECT_KINDS)
+
+    def mean(self, setting: str, key: str) -> float | None:
+        """Of a row. `end_to_end` is the mean over the paper's prompts, or without subjects the shadow prompts."""
+        prompts = [k for k in SUBJECT_KINDS if k in self.rows] or [k for k in SHADOW_KINDS if k in self.rows]
+        values = [self.rows.get(name, {}).get(key) for name in (prompts if setting == "end_to_end" else [setting])]
+        return fmean(values) if values and None not in values else None  # type: ignore[arg-type]
 
 
 def per_image_file(scores_file: Path) -> Path:
     return scores_file.with_name(f"{scores_file.stem}.per_image.csv")
 
 
-def _in_batches(held_out: HeldOut, evaluator: Evaluator) -> Iterator[list[Sample]]:
-    """The samples, whose untouched inputs are scored on the way."""
-    places = tqdm(range(len(held_out.samples)), desc=f"Scoring {held_out.split}", delay=2, mininterval=2)
-    for samples in batches(map(held_out.samples.__getitem__, places), lambda s: s.shadow.size, evaluator.device):
-        evaluator.add(*(Answer("input", sample, sample.image) for sample in samples))
-        yield samples
-
-
-@cache
-def _code(pipeline: bool) -> Code:
-    """The files that can affect a score, other than a network's own."""
-    without = ["pacsrnet.models.baselines", *([] if pipeline else ["pacsrnet.inference"])]
-    return hashed(source_files([__name__, "pacsrnet.evaluation.methods"], without))
-
-
-def _of_weights(weights: "Weights", held_out: HeldOut) -> dict[str, Any]:
-    known = {"weights": weights.origin, "weights_digest": weights.digest()}
-    if not weights.trained_on:
-        return known | {"trained_on": list(filter(None, [weights.origin.get("data")]))}
-    leaks = {"leaks": leaked(held_out.looks, weights.trained_on), "leaks_checked": "weights"}
-    return known | leaks | {"trained_on": list(dict.fromkeys(data["name"] for data in weights.trained_on))}
-
-
-def _scores(name: str, held_out: HeldOut, evaluator: Evaluator, **more: Any) -> Scores:
-    summary = {
-        "format": FORMAT,
-        "name": name,
-        "data": held_out.data,
-        "split": held_out.split,
-        "samples": len(held_out.samples),
-        "fingerprint": held_out.fingerprint,
-        "source": held_out.source,
-        "resolution": "native" if evaluator.native else "256x256",
-        "notes": list(held_out.notes),
-        "leaks": dict(held_out.leaks or {}),
-        "leaks_checked": None if held_out.leaks is None else "splits",
-        "code": code_version() | {"files": _code(more["scored"] == "pipeline")},
-        **more,
-        "rows": evaluator.summary(),
-        "intervals": {key: row.intervals() for key, row in evaluator.rows.items()},
-        "left_out": evaluator.rows["input"].left_out(),
-    }
-    return Scores(summary, [{"row": key} | record for key, row in evaluator.rows.items() for record in row.records()])
-
-
-def evaluate(
-    name: str,
-    method: Method,
-    held_out: HeldOut,
-    native: bool = False,
-    save: Path | None = None,
-    between_samples: Callable[[], None] = lambda: None,
-    with_cost: bool = True,
-) -> Scores:
-    """Score weights with every prompt kind that both they and the data have. `save` gets a folder per row."""
-    from pacsrnet.evaluation.cost import cost  # `score` needs no network.
-
-    usage, network, alone = method.weights.usage, method.weights.network, method.scored == "network"
-    device = next(network.parameters()).device
-    evaluator, clicks = (
-        Evaluator(native, brief, device if device.type == "cuda" else "cpu") for brief in (False, True)
-    )
-    with new_folder(save) if save else nullcontext() as folder:
-        for samples in _in_batches(held_out, evaluator):
-            between_samples()
-            exact = [question for sample in samples for question in questions(sample, usage.prompts)]
-            imprecise = [q for s in samples if s.subjects and "dot" in usage.prompts for q in imprecise_clicks(s)]
-            answers = method.answer(exact + imprecise)
-            evaluator.add(*answers[: len(exact)])
-            clicks.add(*answers[len(exact) :])
-            for answer in answers[: len(exact)]:
-                if folder:
-                    write_png(folder / answer.row / f"{answer.sample.name}.png", on_host(answer.image))
-                if folder and answer.mask is not None:
-                    write_png(folder / f"{answer.row}_mask" / f"{answer.sample.name}.png", on_host(answer.mask) >= 0.5)
-    return _scores(
-        name,
-        held_out,
-        evaluator,
-        scored=method.scored,
-        network_size=f"{usage.size}x{usage.size}" if samples[0].subjects or not alone else "native",
-        **_of_weights(method.weights, held_out),
-        training_code=[trained] if (trained := method.weights.origin.get("source_hash")) else [],
-        robustness=clicks.summary(),
-        **(cost(network)._asdict() if alone and with_cost else {}),
-    )
-
-
-def score_pictures(name: str, folder: Path, held_out: HeldOut, native: bool = False) -> Scores:
-    """Score any method's pictures, which carry their samples' names."""
-    assert isinstance(held_out.samples, Pairs)
-    files, evaluator = ResultFiles(folder, [pair.name for pair in held_out.samples.pairs]), Evaluator(native)
-    resized: Counter[str] = Counter()
-    for samples in _in_batches(held_out, evaluator):
-        answers = [Answer("result", sample, files.read(sample, native)) for sample in samples]
-        evaluator.add(*answers)
-        resized.update(size_of(a.image.shape) for a in answers if a.image.shape != a.sample.target.shape)
-    more = {"results_path": str(folder.resolve()), "resized": dict(resized), "unused_results": files.unused}
-    return _scores(name, held_out, evaluator, scored="pictures", **more)
+def _nested(flat: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        region, _, name = key.rpartition(".")
+        (nested.setdefault(region, {}) if region else nested)[name] = value
+    return nested

@@ -3,17 +3,23 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import yaml
 
 from pacsrnet.config.load import ABLATIONS, load_config, named_files, refuse_idle
-from pacsrnet.config.schema import Config
+from pacsrnet.config.schema import Config, WandbConfig
 from pacsrnet.errors import InputError, unknown
+from pacsrnet.files import write_json
+from pacsrnet.formats import SWEEP, read_sweep
+from pacsrnet.runs.identity import settings_hash
 
 TABLE_1 = ("bmnet", "inpaint4shadow", "shadowformer", "shadowdiffusion", "homoformer", "removal_only", "full")
 _MOST_ROWS = 1000
+PLAN_FILE = "sweep.json"
+SweepKind = Literal["ablation", "methods", "grid"]
 
 
 @dataclass(frozen=True)
@@ -124,3 +130,39 @@ def key_grid(
         label = " ".join([name, *settings] if len(names) > 1 or not settings else settings)
         variants.append(Variant(label, replace(config, name=" ".join([name, *settings])), config.name))
     return Grid(command, variants, _seeds(listed_seeds, seeds, configs[0].seed), list(axes))
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    variant: str
+    seed: int
+    folder: str
+    data: str | None
+    """The fingerprint of the data that it must have trained on."""
+    trained: bool = True
+    """If not, the table shows it only once it has finished, and does not miss it."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`sweep.json`: the runs that a sweep's table is made from. Paths are relative to it, so the folder can move."""
+
+    kind: SweepKind
+    runs: list[PlannedRun]
+    invalid: dict[str, str]
+    notes: list[str]
+    wandb: WandbConfig
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / PLAN_FILE, {"format": SWEEP, **asdict(self)})
+
+    @classmethod
+    def read(cls, folder: Path) -> "Plan":
+        if not (file := folder / PLAN_FILE).is_file():
+            raise InputError(f"{folder} is not a sweep's folder: it has no {PLAN_FILE}.")
+        try:
+            content = read_sweep(file, settings_hash)
+            runs = [PlannedRun(**run) for run in content["runs"]]
+            return cls(content["kind"], runs, content["invalid"], content["notes"], WandbConfig(**content["wandb"]))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{file} is damaged ({error!r}). Delete it, and repeat the sweep's command.") from error

@@ -15,15 +15,13 @@ from dataclasses import dataclass
 from tqdm import tqdm
 
 from pacsrnet.errors import RunError
-from pacsrnet.launch.child import LIFELINE, Ticket
-from pacsrnet.launch.comparison import compare_sweep
-from pacsrnet.launch.job import Job
-from pacsrnet.launch.runs import Run
+from pacsrnet.launch.freeze import Launch
 from pacsrnet.launch.slots import Slot, share_out
-from pacsrnet.launch.status import Progress, last_error
-from pacsrnet.launch.sweep import Sweep
-from pacsrnet.training.lock import locked
-from pacsrnet.training.stopping import StopRequest
+from pacsrnet.launch.status import progress
+from pacsrnet.launch.sweep import Sweep, compare_sweep
+from pacsrnet.runs.lock import locked
+from pacsrnet.runs.run import Run
+from pacsrnet.runs.stopping import LIFELINE, StopRequest
 
 log = logging.getLogger(__name__)
 _LOG_FILE = "train.log"
@@ -41,10 +39,10 @@ class _Child:
 class _Pool:
     """Keeps each slot busy. A run that is alone prints as `train` does; several write to their logs."""
 
-    def __init__(self, job: Job, runs: Sequence[Run], slots: Sequence[Slot]) -> None:
+    def __init__(self, job: Launch, runs: Sequence[Run], slots: Sequence[Slot]) -> None:
         self.job, self.runs, self.alone = job, runs, len(slots) == 1
         self.waiting, self.free, self.children = deque(runs), list(slots), list[_Child]()
-        self.steps = {run.label: Progress.of(run.folder).step for run in runs}
+        self.steps = {run.label: progress(run)[0] for run in runs}
         self.lifeline = os.pipe()
 
     def run(self, request: StopRequest) -> None:
@@ -61,7 +59,7 @@ class _Pool:
                     if not request.signal:
                         self._end(child)
                 if time.monotonic() > shown + _REFRESH_SECONDS and not hidden:
-                    self.steps |= {child.run.label: Progress.of(child.run.folder).step for child in self.children}
+                    self.steps |= {child.run.label: progress(child.run)[0] for child in self.children}
                     bar.update(sum(self.steps.values()) - bar.n)
                     shown = time.monotonic()
         finally:
@@ -78,15 +76,15 @@ class _Pool:
             log.info("%s[%d/%d] %s: %s", "\n" * self.alone, self.runs.index(run) + 1, len(self.runs), run.label, news)
 
     def _start(self, run: Run, slot: Slot) -> None:
-        saved = run.folder.saved_steps()
+        saved = run.saved_steps()
         self._say(run, f"Resuming at step {saved[-1]}." if saved and not self.alone else "Starting.")
-        Ticket(run.folder.path).issue()
+        run.hand_over()
         command = [sys.executable, "-m", "pacsrnet", "train", str(self.job.config_file(run))]
-        command += [*slot.overrides(run.config), f"--run-dir={run.folder.path}", *run.options]
+        command += [*slot.overrides(run.config), f"--run-dir={run.path}", *run.options]
         environment = os.environ | slot.environment(run.config)
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.job.source), os.environ.get("PYTHONPATH")]))
         environment |= {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1", LIFELINE: str(self.lifeline[0])}
-        with nullcontext() if self.alone else (run.folder.path / _LOG_FILE).open("ab") as output:
+        with nullcontext() if self.alone else (run.path / _LOG_FILE).open("ab") as output:
             process = subprocess.Popen(
                 command, env=environment, stdout=output, stderr=output, pass_fds=self.lifeline[:1]
             )
@@ -101,18 +99,18 @@ class _Pool:
             return
         self.free.append(child.slot)
         self.steps[run.label] = run.config.train.max_steps
-        if run.folder.finished:
+        if run.state() == "finished":
             if not self.alone:
-                self._say(run, f"Finished, with {Progress.of(run.folder).best:.2f} dB on validation.")
+                self._say(run, f"Finished, with {progress(run)[2]:.2f} dB on validation.")
             return
-        if not last_error(run.folder):
-            where = "" if self.alone else f" See {run.folder.path / _LOG_FILE}."
-            Ticket(run.folder.path).fail(f"Its process ended with status {status}.{where}")
-        self._say(run, f"Failed, and the other runs go on. {last_error(run.folder)}")
+        if not run.record().get("error"):
+            where = "" if self.alone else f" See {run.path / _LOG_FILE}."
+            run.update(status="failed", error=f"Its process ended with status {status}.{where}")
+        self._say(run, f"Failed, and the other runs go on. {run.record()['error']}")
 
 
 def _announce(sweep: Sweep, runs: Sequence[Run], slots: Sequence[Slot]) -> None:
-    log.info("Training %d run(s) in %s, %d at a time on %s each.", len(runs), sweep.folder, len(slots), slots[0])
+    log.info("Training %d run(s) in %s, %d at a time on %s each.", len(runs), sweep.path, len(slots), slots[0])
     if len(slots) == 1:
         return  # Each run says the rest itself.
     log.info("Each writes to its %s, and `pacsrnet status` shows them all.", _LOG_FILE)
@@ -122,25 +120,25 @@ def _announce(sweep: Sweep, runs: Sequence[Run], slots: Sequence[Slot]) -> None:
 
 def run_sweep(sweep: Sweep, most: int | None = None) -> None:
     """Skip finished runs, resume interrupted ones, and carry on past failures, which the table then names."""
-    runs, request = sweep.unfinished, StopRequest()
+    runs, request = [run for run in sweep.runs if not run.done], StopRequest()
     slots = share_out([run.config for run in runs], most) if runs else []
-    with locked(sweep.folder):
+    with locked(sweep.path):
         for name, reason in sweep.plan.invalid.items():
             log.error("%s cannot run: %s", name, reason)
         for run in sweep.runs:
-            if run.finished:
+            if run.done:
                 log.info("%s is finished.", run.label)
-        sweep.begin()
+        sweep.prepare()
         if runs:
             _announce(sweep, runs, slots)
-            job = Job.under(sweep.folder)
+            job = Launch.under(sweep.path)
             job.freeze(runs)
             with request.listening():
                 _Pool(job, runs, slots).run(request)
         if request.signal:
             name = signal.Signals(request.signal).name
             raise RunError(f"The sweep was stopped by {name}. The same command resumes it.", 128 + request.signal)
-        if any(sweep.folder.glob(_OFFLINE_RUNS)):
-            place = shlex.quote(str(sweep.folder))
+        if any(sweep.path.glob(_OFFLINE_RUNS)):
+            place = shlex.quote(str(sweep.path))
             log.info("The runs logged to W&B offline. To upload: wandb sync %s/%s", place, _OFFLINE_RUNS)
-        compare_sweep(sweep.folder, sweep.modules)
+        compare_sweep(sweep.path, sweep.modules)

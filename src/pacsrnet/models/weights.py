@@ -14,14 +14,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from pacsrnet.errors import InputError, check_format
+from pacsrnet.errors import InputError
 from pacsrnet.files import read_json, write_bytes
+from pacsrnet.formats import WEIGHTS, check_format, read_checkpoint
 from pacsrnet.models.config import ModelConfig, check_size
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.parts import require_trust
 
-FORMAT = 2
-"""2 adds the parts' `_target_`. Format 1 reads as it is, since those default to our own."""
 SHIPPED = Path(__file__).parents[1] / "weights" / "pacsrnet.safetensors"
 LARGEST_SIZE = 2048
 """As for `data.size`."""
@@ -63,7 +62,7 @@ class Weights:
 
     def header(self) -> dict[str, Any]:
         model, usage = asdict(self.network.config), asdict(self.usage)
-        return {"format": FORMAT, "model": model, "usage": usage, "origin": self.origin, "trained_on": self.trained_on}
+        return {"format": WEIGHTS, "model": model, "usage": usage, "origin": self.origin, "trained_on": self.trained_on}
 
     def save(self, path: Path, dtype: torch.dtype = torch.float32) -> None:
         tensors = {
@@ -86,20 +85,15 @@ def weights_file(source: str | Path | None) -> Path:
 def read_weights(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The header and the tensors of a weights file, or of a checkpoint's averaged network. Nothing is imported."""
     with _explained(path):
-        if path.suffix != ".ckpt":
-            with safe_open(path, "pt") as file:
-                header = json.loads((file.metadata() or {})["pacsrnet"])
-                check_format(str(path), header["format"], FORMAT)
-                return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        checkpoint = torch.load(path, "cpu", weights_only=True, mmap=True)
-        if checkpoint["format"] == 1:  # It has no header, but lies beside its run's best weights, which do.
-            best, prefix = weights_file(path.with_name("best.safetensors")), "average."
-            header = read_weights(best)[0] | {"origin": {"step": checkpoint["global_step"]}}
+        if path.suffix == ".ckpt":
+            checkpoint = read_checkpoint(path)
+            header, state = checkpoint["weights"], checkpoint["state_dict"]
+            tensors = {name.removeprefix("network."): state[name] for name in state if name.startswith("network.")}
         else:
-            header, prefix = checkpoint["weights"], "network."
-        check_format(str(path), header["format"], FORMAT)
-        state = checkpoint["state_dict"]
-        return header, {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+            with safe_open(path, "pt") as file:
+                header, tensors = json.loads((file.metadata() or {})["pacsrnet"]), file.get_tensors()
+        check_format(path, header, WEIGHTS)
+        return header, tensors
 
 
 def load_weights(source: str | Path | None = None, trust: Sequence[str] = ()) -> Weights:
@@ -145,16 +139,8 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (
-        SafetensorError,
-        UnpicklingError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-        ValueError,
-    ) as error:
+    except (SafetensorError, UnpicklingError, LookupError, TypeError, AttributeError, RuntimeError, ValueError) as e:
         raise InputError(
             f"{path} is damaged, is not a pacsrnet weights file, or does not fit the network's code as it is now "
-            f"({type(error).__name__}: {' '.join(str(error).split())[:200]}). Use a run's model.safetensors."
-        ) from error
+            f"({type(e).__name__}: {' '.join(str(e).split())[:200]}). Use a run's model.safetensors."
+        ) from e

@@ -59,15 +59,7 @@ def along(path: np.ndarray) -> np.ndarray:
     return np.stack([np.interp(np.array([0.2, 0.5, 0.8]) * lengths[-1], lengths, axis) for axis in path.T], axis=1)
 
 
-def hand_drawn(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A shadow mask whose border is off by about a pixel."""
-    return misplaced(mask, rng.uniform(0.7, 1.6), rng)
-
-
-def misplaced(mask: np.ndarray, blur: float, rng: np.random.Generator) -> np.ndarray:
-    """The mask rounded off, with its border up to about `blur` pixels off here and there."""
-    level = cv2.resize(
-        rng.normal(0.42, 0.16, (8, 8)).astype(np.float32), mask.shape[::-1], interpolation=cv2.INTER_CUBIC
-    )
-    rough = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), blur) > level.clip(0.08, 0.85)
-    return rough if rough.any() else mask
+def roughened(mask: np.ndarray, blur: float, level: float | np.ndarray) -> np.ndarray:
+    """In [0, 1]: where the blurred mask passes a level. A low level widens it. One that would vanish stays."""
+    spread = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), blur)
+    return (0.5 + 6 * (spread - level)).clip(0, 1) * (spread > 0.01) if (spread > level).any() else mask * np.float32(1)

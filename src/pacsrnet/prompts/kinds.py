@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, ClassVar, Literal, Self
 
-import cv2
 import numpy as np
 from PIL import Image
 
 from pacsrnet.errors import InputError, unknown
 from pacsrnet.pictures.masks import Marks
 from pacsrnet.pictures.view import View
-from pacsrnet.prompts.geometry import along, deepest_path, deepest_point, depth_inside, misplaced
+from pacsrnet.prompts.geometry import along, deepest_path, deepest_point, depth_inside, roughened
 
 STROKE, SUBJECT, SHADOW_DOT, SHADOW, EVERYTHING = range(5)
 """The channels of the network's input that hold prompts."""
@@ -165,9 +164,7 @@ class SubjectMask(MaskPrompt):
     def by_hand(cls, mask: np.ndarray, rng: np.random.Generator) -> Self:
         if rng.random() < 0.6:
             return cls(mask)
-        blurred = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), rng.uniform(0.004, 0.012) * max(mask.shape))
-        rough = blurred > rng.uniform(0.2, 0.65)
-        return cls(rough if rough.any() else mask)
+        return cls(roughened(mask, rng.uniform(0.004, 0.012) * max(mask.shape), rng.uniform(0.2, 0.65)) >= 0.5)
 
 
 class ShadowDot(PointPrompt):
@@ -183,10 +180,6 @@ class ShadowMask(MaskPrompt):
     kind, flag, noun = "shadow_mask", "--shadow-mask", "shadow mask"
     on, plane = "shadow", SHADOW
     learned = False
-
-    @classmethod
-    def by_hand(cls, mask: np.ndarray, rng: np.random.Generator) -> Self:
-        return cls(misplaced(mask, rng.uniform(0.7, 3), rng))
 
 
 @dataclass(frozen=True)

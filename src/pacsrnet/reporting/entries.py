@@ -1,27 +1,32 @@
-"""A scores file, and finding again the data, weights and pictures that it was made from."""
+"""A scores file, the data, weights and pictures that it was made from, and the samples that figures show of them."""
 
 import csv
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pacsrnet.data.folder import Pairs, open_folder
-from pacsrnet.data.sample import HeldOut, Sample
-from pacsrnet.data.scenes.source import SceneSplit
+from pacsrnet.data.folders.folder import Pairs, open_folder
+from pacsrnet.data.folders.pair import sample_name
+from pacsrnet.data.sample import HeldOut, Sample, Split, evenly_spaced
+from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.devices import choose_device
-from pacsrnet.errors import InputError, check_format
-from pacsrnet.evaluation.batches import on_host
-from pacsrnet.evaluation.methods import NetworkAlone, Pipeline
+from pacsrnet.errors import InputError
+from pacsrnet.evaluation.evaluator import on_host
+from pacsrnet.evaluation.methods import NetworkAlone, WithPipeline
 from pacsrnet.evaluation.questions import Method, questions
 from pacsrnet.evaluation.result_files import ResultFiles
-from pacsrnet.evaluation.scores import FORMAT, per_image_file
-from pacsrnet.files import read_json, read_text
+from pacsrnet.evaluation.scores import Scores, per_image_file
+from pacsrnet.files import read_text
 from pacsrnet.models.weights import load_weights
+from pacsrnet.runs.run import Run
+
+_SHOWN, _CANDIDATES = 4, 12
 
 
 @dataclass(frozen=True)
@@ -29,51 +34,43 @@ class Entry:
     """A run folder's `metrics.json`, or a file from `eval` or `score`."""
 
     file: Path
-    summary: dict[str, Any]
+    scores: Scores
     trust: Sequence[str] = ()
     """The modules that its weights may import."""
 
     @classmethod
     def read(cls, path: Path, trust: Sequence[str] = ()) -> "Entry":
         file = path / "metrics.json" if path.is_dir() else path
-        if not file.is_file():
-            raise InputError(
-                f"{file} does not exist. Name finished run folders, or files from `eval` or `score --json`."
-            )
-        summary = read_json(file)
-        if "rows" not in summary:
-            raise InputError(f"{file} holds no scores. Name a run folder, or a file from `eval` or `score --json`.")
-        check_format(str(file), summary.get("format"), FORMAT)
-        return cls(file, summary, trust)
+        return cls(file, Scores.read(file), trust)
 
     @property
     def name(self) -> str:
-        return self.summary["name"] + (" (pipeline)" if self.summary["scored"] == "pipeline" else "")
+        return self.scores.name + (" (pipeline)" if self.scores.scored == "pipeline" else "")
 
     @property
-    def is_run(self) -> bool:
-        return self.file.name == "metrics.json" and self.file.with_name("history.json").is_file()
+    def run(self) -> Run | None:
+        in_a_run = self.file.name == "metrics.json" and self.file.with_name("history.json").is_file()
+        return Run(self.file.parent) if in_a_run else None
 
     def settings(self) -> dict[str, Any]:
         """What a run was trained with. Empty for other scores."""
-        record = self.file.with_name("run.json")
-        return read_json(record).get("settings", {}) if self.is_run and record.is_file() else {}
+        return self.run.record().get("settings", {}) if self.run else {}
 
     @cached_property
     def method(self) -> Method:
-        weights = load_weights(self.file.parent if self.is_run else self.summary["weights_path"], self.trust)
-        if weights.origin != self.summary["weights"]:
+        weights = load_weights(self.run.path if self.run else self.scores.weights_path, self.trust)
+        if weights.origin != self.scores.weights:
             raise InputError("its weights have changed since they were scored")
         weights.network.to(choose_device())
-        if self.summary["scored"] == "pipeline":
-            return Pipeline.of(weights, self.summary["segmenter"])
+        if self.scores.scored == "pipeline":
+            return WithPipeline.of(weights, self.scores.segmenter)
         return NetworkAlone(weights, native=True)
 
     def results(self, held_out: HeldOut, samples: Sequence[Sample]) -> list[np.ndarray]:
         """The pictures that were scored, or a network's results with the true mask."""
-        if self.summary["scored"] == "pictures":
+        if self.scores.scored == "pictures":
             assert isinstance(held_out.samples, Pairs)
-            files = ResultFiles(Path(self.summary["results_path"]), [pair.name for pair in held_out.samples.pairs])
+            files = ResultFiles(Path(self.scores.results_path), [pair.name for pair in held_out.samples.pairs])
             return [files.read(sample) for sample in samples]
         asked = [next(questions(sample, self.method.weights.usage.prompts)) for sample in samples]
         return [on_host(answer.image) for answer in self.method.answer(asked)]
@@ -85,19 +82,57 @@ class Entry:
         psnr: dict[str, dict[str, float]] = defaultdict(dict)
         for record in csv.DictReader(read_text(per_image_file(self.file)).splitlines()):
             psnr[record["row"]][record["name"]] = float(record["all.psnr"])
-        after = psnr[list(self.summary["rows"])[:3][-1]]
+        after = psnr[list(self.scores.rows)[:3][-1]]
         return np.argsort([after.get(name, np.inf) - before for name, before in psnr["input"].items()])[:count].tolist()
 
 
 def find_samples(entries: Sequence[Entry], folders: Sequence[Path]) -> HeldOut:
     """The test set that the entries were scored on, from where they found it or from one of `folders`."""
-    first = entries[0].summary
-    if scenes := first["source"].get("scenes"):
+    first = entries[0].scores
+    if scenes := first.source.get("scenes"):
         found = SceneSplit.from_source(scenes).held_out()
-        if found.fingerprint == first["fingerprint"]:
+        if found.fingerprint == first.fingerprint:
             return found
-    recorded = (Path(path) for entry in entries if (path := entry.summary["source"].get("path")))
+    recorded = (Path(path) for entry in entries if (path := entry.scores.source.get("path")))
     for folder in map(open_folder, dict.fromkeys([*folders, *filter(Path.is_dir, recorded)])):
-        if folder.digest_of(folder.indices(first["split"])) == first["fingerprint"]:
-            return folder.held_out(first["split"])
+        if folder.digest_of(folder.indices(first.split)) == first.fingerprint:
+            return folder.held_out(first.split)
     raise InputError("the data that was scored is no longer where it was; pass it with --data")
+
+
+class Shown(NamedTuple):
+    sample: Sample
+    zoom: tuple[int, int] | None = None
+    """The (x, y) that insets enlarge, if the user chose it."""
+
+
+def _visibility(sample: Sample) -> float:
+    """The shadow's depth, times its share of the picture's side."""
+    depth = sample.target[sample.shadow].astype(np.float32) - sample.image[sample.shadow]
+    return float(depth.mean() * min(0.2, sample.shadow.mean()) ** 0.5) if depth.size else -np.inf
+
+
+def chosen_samples(samples: Split, wishes: Sequence[str] = ()) -> list[Shown]:
+    """The samples that `wishes` name, or else those with the clearest shadows of a few different photos."""
+    if wished := list(filter(None, (find(samples, wish) for wish in wishes))):
+        return wished
+    places: Sequence[int] = range(len(samples))
+    if isinstance(samples, Pairs):
+        places = sorted({pair.photo: place for place, pair in reversed(list(enumerate(samples.pairs)))}.values())
+    candidates = {
+        sample: _visibility(sample) for sample in (samples[places[n]] for n in evenly_spaced(len(places), _CANDIDATES))
+    }
+    clearest = sorted(candidates, key=candidates.__getitem__, reverse=True)[:_SHOWN]
+    return [Shown(sample) for sample in [each for each in clearest if candidates[each] > 0] or clearest]
+
+
+def find(samples: Split, wish: str) -> Shown | None:
+    """The sample for `NAME` or `NAME@X,Y`."""
+    match = re.fullmatch(r"(.+)@(\d+),(\d+)", wish)
+    name, zoom = (match[1], (int(match[2]), int(match[3]))) if match else (wish, None)
+    if isinstance(samples, Pairs):
+        places = [place for place, pair in enumerate(samples.pairs) if pair.name in (name, sample_name(name))]
+        return Shown(samples[places[0]], zoom) if places else None
+    number = name.partition("_")[0]  # A scene's name begins with its place.
+    sample = samples[int(number)] if number.isdecimal() and int(number) < len(samples) else None
+    return Shown(sample, zoom) if sample and name in (sample.name, sample.photo) else None

@@ -6,19 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import cv2
 import numpy as np
 
-from pacsrnet.data.folder import Pairs
-from pacsrnet.data.sample import Sample, Split
-from pacsrnet.data.scenes.source import SceneSplit, scene_sample
-from pacsrnet.evaluation.batches import on_host
-from pacsrnet.evaluation.evaluator import Evaluator
+from pacsrnet.data.folders.folder import Pairs
+from pacsrnet.data.sample import Sample, Split, evenly_spaced
+from pacsrnet.data.scenes.split import SceneSplit
+from pacsrnet.evaluation.evaluator import Evaluator, on_host
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.evaluation.questions import Answer, Method, Question, questions
 from pacsrnet.models.weights import Weights
 from pacsrnet.pictures.view import View, resize
 from pacsrnet.prompts.encode import marked
-from pacsrnet.reporting.choice import Shown, spread
+from pacsrnet.reporting.captions import paper_name, row_name
+from pacsrnet.reporting.entries import Shown
 from pacsrnet.reporting.plates import Plate, Tile, as_picture, heat
-from pacsrnet.reporting.summaries import paper_name, row_name
 
 _PREVIEW, _ZOOM, _WORST_ERROR = 192, 0.16, 40
 
@@ -42,7 +41,7 @@ def _scored(sample: Sample, picture: np.ndarray, native: bool) -> Tile:
     """With its all-region PSNR, by the protocol."""
     evaluator = Evaluator(native, brief=True)
     evaluator.add(Answer("tile", sample, picture))
-    return Tile(picture, f"{evaluator.summary()['tile']['all']['psnr']:.2f} dB")
+    return Tile(picture, f"{evaluator.summary()['tile']['all.psnr']:.2f} dB")
 
 
 def _cases(method: Method, samples: Sequence[Sample], native: bool) -> list[list[Tile]]:
@@ -62,7 +61,7 @@ def _cases(method: Method, samples: Sequence[Sample], native: bool) -> list[list
 def preview(weights: Weights, samples: Split) -> np.ndarray:
     """A few validation samples, as one picture: prompt, mask used, true mask, result and target."""
     rows = []
-    for tiles in _cases(NetworkAlone(weights), [samples[place] for place in spread(range(len(samples)), 4)], False):
+    for tiles in _cases(NetworkAlone(weights), [samples[place] for place in evenly_spaced(len(samples), 4)], False):
         height, width = tiles[-1].pixels.shape[:2]
         size = _PREVIEW, int(np.clip(_PREVIEW * height / width, 1, 2 * _PREVIEW))
         cells = [resize(as_picture(tile.pixels), *size) for tile in tiles]
@@ -82,7 +81,7 @@ def one_photo(samples: Split) -> list[Sample]:
         for index in range(min(len(samples), 30)):
             scene, subjects = samples.scene(index)
             if len(subjects) >= 3:
-                return [scene_sample(scene, [subject]) for subject in subjects[:3]]
+                return [scene.sample([subject]) for subject in subjects[:3]]
     if isinstance(samples, Pairs) and "dot" in samples.kinds:
         photos = [pair.name.rpartition("_")[0] + pair.photo for pair in samples.pairs]
         [(photo, count)] = Counter(photos).most_common(1)

@@ -2,28 +2,29 @@
 
 import base64
 import logging
+import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from pacsrnet.data.sample import HeldOut
 from pacsrnet.errors import InputError, listed
-from pacsrnet.files import read_json, real
-from pacsrnet.reporting import figures, plots
-from pacsrnet.reporting.choice import chosen_samples, find
-from pacsrnet.reporting.entries import Entry, find_samples
-from pacsrnet.reporting.own_files import replace_report, require_replaceable, write_in_own_folder
-from pacsrnet.reporting.plates import Plate
-from pacsrnet.reporting.plots import Picture
-from pacsrnet.reporting.published import published
-from pacsrnet.reporting.summaries import describe
+from pacsrnet.files import bytes_digest, file_digest, read_json, real, refuse_overwrite, write_bytes, write_json
+from pacsrnet.formats import REPORT, check_format
+from pacsrnet.reporting import figures
+from pacsrnet.reporting.captions import describe
+from pacsrnet.reporting.entries import Entry, chosen_samples, find, find_samples
+from pacsrnet.reporting.plates import Picture, Plate, curves
 from pacsrnet.reporting.table import Table, latex_document
-from pacsrnet.reporting.tables import score_tables
+from pacsrnet.reporting.tables import published, score_tables
 
 log = logging.getLogger(__name__)
+RECORD = ".pacsrnet-report.json"
+"""For each file that a report wrote, the digests that it may have."""
 Methods = Mapping[str, Sequence[Entry]]
 """By label. Several entries are the seeds of one experiment."""
 
@@ -46,7 +47,7 @@ def _methods(entries: Sequence[Entry]) -> Methods:
         home.append(entry)
     uses, labelled = Counter(group[0].name for group in groups), {}
     for first, *others in groups:
-        short = first.file.resolve().parent.name if first.is_run else first.file.stem
+        short = first.file.resolve().parent.name if first.run else first.file.stem
         labels = [f"{first.name} ({place})" for place in (short, first.file)] if uses[first.name] > 1 else [first.name]
         labelled[next((label for label in labels if label not in labelled), labels[-1])] = [first, *others]
     return labelled
@@ -64,10 +65,10 @@ def _plates(methods: Methods, held_out: HeldOut, wishes: Sequence[str], notes: l
     samples = [each.sample for each in shown]
     subjects = [] if wishes else figures.one_photo(held_out.samples)
     for number, (label, (entry, *_)) in enumerate(methods.items(), start=1):
-        native = entry.summary["resolution"] == "native"
+        native = entry.scores.resolution == "native"
         try:
             results[label] = entry.results(held_out, samples)
-            if entry.summary["scored"] == "pictures":
+            if entry.scores.scored == "pictures":
                 continue
             method, worst = entry.method, [held_out.samples[place] for place in entry.worst(4)]
             own = list(figures.weights_figures(method, subjects or samples[:3], samples, native))
@@ -83,27 +84,23 @@ def _plates(methods: Methods, held_out: HeldOut, wishes: Sequence[str], notes: l
 
 def _section(methods: Methods, held_out: HeldOut | str, prefix: str, wishes: Sequence[str], paper: bool) -> Section:
     """`held_out` may be the reason that the data is not at hand. `paper` draws at full size, and as PDF too."""
-    notes, pictures, leaks = [], [], {}
+    notes, pictures = [], []
     if isinstance(held_out, str):
         notes.append(f"No pictures: {held_out}.")
     else:
         plates = _plates(methods, held_out, wishes, notes)
         pictures = [plate.picture(pdf=True) if paper else plate.picture(pdf=False, largest=256) for plate in plates]
-        leaks = {} if held_out.leaks is None else {"leaks": held_out.leaks}  # Older scores lack them.
     histories = [
-        (
-            label if len(seeds) == 1 else f"{label}, seed {e.settings()['seed']}",
-            read_json(e.file.with_name("history.json")),
-        )
+        (label if len(seeds) == 1 else f"{label}, seed {entry.settings()['seed']}", entry.run.history())
         for label, seeds in methods.items()
-        for e in seeds
-        if e.is_run
+        for entry in seeds
+        if entry.run
     ]
-    if curves := plots.curves(histories):
-        pictures.append(Picture.of("curves", "Training curves.", curves, pdf=paper))
+    if plot := curves(histories):
+        pictures.append(Picture.of("curves", "Training curves.", plot, pdf=paper))
     for note in notes:
         log.warning(note)
-    results = {label: {n: leaks | entry.summary for n, entry in enumerate(seeds)} for label, seeds in methods.items()}
+    results = {label: dict(enumerate(entry.scores for entry in seeds)) for label, seeds in methods.items()}
     title = describe(next(iter(results.values()))[0])
     return Section(title, score_tables(results, prefix), [replace(p, name=prefix + p.name) for p in pictures], notes)
 
@@ -120,7 +117,7 @@ def _page(title: str, sections: Sequence[Section]) -> dict[str, bytes]:
 
 def write_run_report(folder: Path, held_out: HeldOut, trust: Sequence[str] = ()) -> None:
     entry = Entry.read(folder, trust)
-    write_in_own_folder(folder, _page(entry.name, [_section({entry.name: [entry]}, held_out, "", (), paper=False)]))
+    _write(folder, _page(entry.name, [_section({entry.name: [entry]}, held_out, "", (), paper=False)]))
 
 
 def _located(entries: Sequence[Entry], data: Sequence[Path]) -> HeldOut | str:
@@ -136,8 +133,8 @@ def write_report(
     """Each test set gets its own tables and figures. `samples` names those to show. Returns our tables."""
     test_sets, out = defaultdict(list), real(out)
     for entry in {entry.file.resolve(): entry for entry in (Entry.read(path, trust) for path in paths)}.values():
-        test_sets[entry.summary["fingerprint"], entry.summary["resolution"]].append(entry)
-    require_replaceable(out, ("report.html", "tables.md", "tables.tex"))
+        test_sets[entry.scores.fingerprint, entry.scores.resolution].append(entry)
+    _recorded(out, ("report.html", "tables.md", "tables.tex"))
     located = [_located(entries, data) for entries in test_sets.values()]
     at_hand = [each.samples for each in located if isinstance(each, HeldOut)]
     if unknown := [wish for wish in samples if not any(find(split, wish) for split in at_hand)]:
@@ -147,11 +144,43 @@ def write_report(
         for n, (entries, held_out) in enumerate(zip(test_sets.values(), located, strict=True), start=1)
     ]
     ours = [table for section in sections for table in section.tables]
-    theirs = published({entries[0].summary["data"] for entries in test_sets.values()})
+    theirs = published({entries[0].scores.dataset for entries in test_sets.values()})
     texts = {f"{table.name}.csv": table.csv() for table in ours + theirs}
     texts |= {f"{table.name}.tex": table.latex() for table in ours + theirs}
     texts["tables.md"] = "\n".join(table.markdown() for table in ours + theirs)
     texts["tables.tex"] = latex_document(ours + theirs)
     page = _page("Results", sections + ([Section("The paper's own figures", theirs)] if theirs else []))
-    replace_report(out, {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | page)
+    _replace(out, {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | page)
     return ours
+
+
+def _recorded(folder: Path, names: Iterable[str]) -> dict[str, list[str]]:
+    """The earlier report's record, after refusing any of these files that is not as that report left it."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name a folder for the report.")
+    record: dict[str, Any] = read_json(folder / RECORD) if (folder / RECORD).is_file() else {"format": REPORT}
+    check_format(folder / RECORD, record, REPORT)
+    files = {
+        name: each for name, each in record.get("files", {}).items() if re.fullmatch(r"(figures/)?\w[\w.-]*", name)
+    }
+    way_out = "A report did not write it, or it was edited since. Move it, or name another folder with -o."
+    for name in names:
+        refuse_overwrite(folder / name, way_out, lambda path: file_digest(path) in files.get(name, ()))  # noqa: B023
+    return files
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    write_json(folder / RECORD, {"format": REPORT, "files": {name: [bytes_digest(files[name])] for name in files}})
+
+
+def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write `files`, and delete the earlier report's others unless they were edited."""
+    earlier, now = _recorded(folder, files), {name: [bytes_digest(data)] for name, data in files.items()}
+    both = {name: earlier.get(name, []) + now.get(name, []) for name in earlier | now}
+    write_json(folder / RECORD, {"format": REPORT, "files": both})  # An interruption leaves some of each.
+    for name in earlier.keys() - now.keys():
+        if (folder / name).is_file() and file_digest(folder / name) in earlier[name]:
+            (folder / name).unlink()
+    _write(folder, files)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from pylatexenc.latexencode import unicode_to_latex
 
+from pacsrnet.errors import Note
 from pacsrnet.files import csv_text
 
 
@@ -66,7 +67,7 @@ class Row:
     """Its label in the LaTeX, if that differs."""
 
 
-class Shown(NamedTuple):
+class Ranked(NamedTuple):
     text: str
     place: int
     """1 for the best of its column, 2 for the second, or else 0."""
@@ -81,11 +82,14 @@ class Table:
     """The heading of the rows' labels."""
     columns: Sequence[Column]
     rows: Sequence[Row]
-    notes: Sequence[str] = ()
-    remarks: Sequence[str] = ()
-    """Notes for the author rather than the reader. The LaTeX has them as comments."""
+    notes: Sequence[Note] = ()
+    """The LaTeX has remarks as comments, and the others in its caption."""
 
-    def shown(self) -> list[list[Shown]]:
+    def only(self, columns: Sequence[int]) -> "Table":
+        rows = [replace(row, cells=[row.cells[index] for index in columns]) for row in self.rows]
+        return replace(self, columns=[self.columns[index] for index in columns], rows=rows)
+
+    def shown(self) -> list[list[Ranked]]:
         """Each row's cells. Numbers that print alike share a place."""
 
         def score(row: Row, index: int) -> float | None:
@@ -100,7 +104,7 @@ class Table:
             return 1 + best.index(own) if own in best and len(best) > 1 else 0
 
         return [
-            [Shown(column.text(row.cells[n]), place(row, n)) for n, column in enumerate(self.columns)]
+            [Ranked(column.text(row.cells[n]), place(row, n)) for n, column in enumerate(self.columns)]
             for row in self.rows
         ]
 
@@ -130,8 +134,10 @@ class Table:
         lines = [self._header()]
         lines += [[row.label, *(c.text for c in cells)] for row, cells in zip(self.rows, self.shown(), strict=True)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        aligned = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines]
-        return "\n".join([self.title, *aligned, *self.notes, *self.remarks]) + "\n"
+        words = [True, *(any(isinstance(row.cells[n], str) for row in self.rows) for n in range(len(self.columns)))]
+        form = "  ".join(f"{{:{'<' if left else '>'}{width}}}" for left, width in zip(words, widths, strict=True))
+        aligned = [form.format(*line).rstrip() for line in lines]
+        return "\n".join([self.title, *aligned, *self.notes]) + "\n"
 
     def markdown(self) -> str:
         lines = [list(map(_markdown, self._header())), [":--"] + ["--:"] * len(self.columns)]
@@ -139,26 +145,25 @@ class Table:
             marked = (("{}", "**{}**", "<ins>{}</ins>")[cell.place].format(_markdown(cell.text)) for cell in cells)
             lines.append([_markdown(row.label), *marked])
         body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        return "\n\n".join([f"## {_markdown(self.title)}", body, *map(_markdown, [*self.notes, *self.remarks])]) + "\n"
+        return "\n\n".join([f"## {_markdown(self.title)}", body, *map(_markdown, self.notes)]) + "\n"
 
     def latex(self) -> str:
         """A labelled float, for \\input. A wide one spans both columns of a paper."""
-        kept = [index for index, column in enumerate(self.columns) if column.printed]
-        rows = [replace(row, cells=[row.cells[index] for index in kept]) for row in self.rows]
-        table = replace(self, columns=[self.columns[index] for index in kept], rows=rows)
+        table = self.only([index for index, column in enumerate(self.columns) if column.printed])
+        caption = " ".join([self.title + ".", *(note for note in self.notes if note.kind != "remark")])
         aligned = "".join(
             "c" if any(" ± " in c.text for c in cells) else "r" for cells in zip(*table.shown(), strict=True)
         )
-        environment = "table*" if len(kept) > 5 else "table"
+        environment = "table*" if len(table.columns) > 5 else "table"
         lines = [
             r"% Needs \usepackage{booktabs,graphicx}.",
-            *(f"% {_latex(remark)}" for remark in self.remarks),
+            *(f"% {_latex(note)}" for note in self.notes if note.kind == "remark"),
             rf"\begin{{{environment}}}[tp]\centering\small\setlength{{\tabcolsep}}{{4pt}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{aligned}}}",
             *(r"\toprule", *table._latex_header(), *table._latex_rows(), r"\bottomrule"),
             r"\end{tabular}}",
-            rf"\caption{{{_latex(' '.join([self.title + '.', *self.notes]))}}}",
+            rf"\caption{{{_latex(caption)}}}",
             rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', self.name)}}}",
             rf"\end{{{environment}}}",
         ]
@@ -217,7 +222,7 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<=\d)x(?=\d)", r"$\\times$", "".join(map(written, plain)))
 
 
-def _latex_cell(cell: Shown) -> str:
+def _latex_cell(cell: Ranked) -> str:
     mean, _, spread = cell.text.partition(" ± ")
     mean = "--" if mean == "-" else re.sub(r"[+-](?=\d)", r"$\g<0>$", _latex(mean))
     marked = (mean, rf"\textbf{{{mean}}}", rf"\underline{{{mean}}}")[cell.place]

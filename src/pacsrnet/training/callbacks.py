@@ -1,5 +1,6 @@
 """What `pacsrnet train` does between steps. Each callback has one job."""
 
+import logging
 import math
 import sys
 from contextlib import suppress
@@ -11,16 +12,19 @@ from lightning.pytorch.callbacks import Checkpoint, TQDMProgressBar
 from torch import Tensor
 from tqdm import tqdm
 
+from pacsrnet.config.schema import TrainConfig
 from pacsrnet.data.sample import Split
 from pacsrnet.errors import InputError, RunError
 from pacsrnet.models.weights import read_weights
 from pacsrnet.reporting.figures import preview
-from pacsrnet.training.loggers import HistoryLogger
+from pacsrnet.runs.run import Run
+from pacsrnet.runs.stopping import Stopped, StopRequest
+from pacsrnet.training.gpu.trial import samples_that_fit
+from pacsrnet.training.hardware import rank_batch
+from pacsrnet.training.loggers import FailSafeWandbLogger, HistoryLogger
 from pacsrnet.training.module import ShadowRemoval
-from pacsrnet.training.run_folder import RunFolder
-from pacsrnet.training.stopping import Stopped, StopRequest
-from pacsrnet.training.tracking import FailSafeWandbLogger
 
+log = logging.getLogger(__name__)
 _CHECK_EVERY = 10
 """Steps between checks on GPUs or several ranks, where a check makes the host wait."""
 
@@ -31,8 +35,8 @@ def _may_wait(trainer: Trainer, batches_done: int) -> bool:
 
 
 class NotFinite(RunError):
-    def __init__(self, step: int, folder: RunFolder) -> None:
-        steps = folder.saved_steps()
+    def __init__(self, step: int, run: Run) -> None:
+        steps = run.saved_steps()
         kept = f"The checkpoint of step {steps[-1]} is kept." if steps else "No checkpoint had been saved."
         super().__init__(f"The loss is not finite by step {step}. {kept} Try a lower train.learning_rate.")
 
@@ -40,22 +44,22 @@ class NotFinite(RunError):
 class FiniteLoss(Callback):
     """Stops all ranks when any has had a loss that is not finite."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.losses = folder, list[Tensor]()
+    def __init__(self, run: Run) -> None:
+        self.run, self.losses = run, list[Tensor]()
 
     def on_train_batch_end(self, trainer: Trainer, _: LightningModule, outputs: Any, batch: Any, index: int) -> None:
         self.losses.append(outputs["loss"])
         if _may_wait(trainer, index + 1):
             if not trainer.strategy.reduce(torch.stack(self.losses).sum()).isfinite():
-                raise NotFinite(trainer.global_step, self.folder)
+                raise NotFinite(trainer.global_step, self.run)
             self.losses.clear()
 
 
 class RollingCheckpoint(Checkpoint):
     """Saves every so many steps and before each validation, and keeps the last two."""
 
-    def __init__(self, folder: RunFolder, history: HistoryLogger, every: int, step: int) -> None:
-        self.folder, self.history, self.every, self.saved = folder, history, every, step
+    def __init__(self, run: Run, history: HistoryLogger, every: int, step: int) -> None:
+        self.run, self.history, self.every, self.saved = run, history, every, step
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if trainer.global_step % self.every == 0:  # Here and not at a batch's end, when its step is not logged yet.
@@ -69,11 +73,11 @@ class RollingCheckpoint(Checkpoint):
         if step <= self.saved:
             return
         if not torch.stack([p.detach().sum() for p in trainer.lightning_module.parameters()]).isfinite().all():
-            raise NotFinite(step, self.folder)
+            raise NotFinite(step, self.run)
         self.history.write()
-        trainer.save_checkpoint(self.folder.checkpoint(step), weights_only=False)
-        for old in set(self.folder.saved_steps()) - {step, self.saved} if trainer.is_global_zero else ():
-            self.folder.checkpoint(old).unlink()
+        trainer.save_checkpoint(self.run.checkpoint(step), weights_only=False)
+        for old in set(self.run.saved_steps()) - {step, self.saved} if trainer.is_global_zero else ():
+            self.run.checkpoint(old).unlink()
         self.saved = step
 
 
@@ -112,8 +116,8 @@ class ValidateLastStep(Callback):
 class BestWeights(Callback):
     """Keeps the averaged weights with the best validation PSNR."""
 
-    def __init__(self, folder: RunFolder, origin: dict[str, Any]) -> None:
-        self.file, self.origin, self.best = folder.best_file, origin, -math.inf
+    def __init__(self, run: Run, origin: dict[str, Any]) -> None:
+        self.file, self.origin, self.best = run.best_file, origin, -math.inf
         with suppress(InputError, OSError):  # None yet, or damaged: the next validation takes its place.
             self.best = read_weights(self.file)[0]["origin"]["validation_psnr"]
 
@@ -162,8 +166,36 @@ class StepBar(TQDMProgressBar):
         if trainer.global_step > self.train_progress_bar.n:
             super().on_train_batch_end(trainer, module, outputs, batch, trainer.global_step - 1)
 
+    def on_exception(self, *_: Any) -> None:
+        with suppress(TypeError):  # Before training starts, there is no bar.
+            self.train_progress_bar.close()
+
     def init_validation_tqdm(self) -> Any:
         return super().init_validation_tqdm() if sys.stdout.isatty() else tqdm(disable=True)
 
     def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {name: value for name, value in super().get_metrics(*args, **kwargs).items() if name != "v_num"}
+
+
+class FitPasses(Callback):
+    """Cuts each rank's batch into passes that fit every rank's GPU, once Lightning has picked the devices."""
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        if stage != "fit":
+            return
+        config, strategy = module.config, trainer.strategy
+        share, device = rank_batch(config, trainer.world_size), strategy.root_device
+        fits = samples_that_fit(config, share, device, trainer.precision_plugin.forward_context)
+        passes = int(strategy.reduce(torch.tensor(share // fits, device=device), reduce_op="max"))
+        trainer.accumulate_grad_batches = strategy.checkpoint_io.passes = passes
+        trainer.val_check_interval = validation_interval(config.train) * passes
+        log.info("Passes   %d x %d samples on each GPU, by a trial of its memory", passes, share // passes)
+
+
+def validation_interval(train: TrainConfig) -> int:
+    return math.ceil(train.max_steps / train.validations)
+
+
+def validates_at(step: int, train: TrainConfig) -> bool:
+    """A fine-tuning is validated before its first step too, so that it cannot end worse than it began."""
+    return (step > 0 or bool(train.init_from)) and (step % validation_interval(train) == 0 or step == train.max_steps)

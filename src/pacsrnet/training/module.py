@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -12,25 +12,26 @@ import torch
 from lightning import Callback, LightningModule
 from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor
+from torchmetrics import CatMetric
 
-from pacsrnet.config.load import config_from, load_config
-from pacsrnet.config.schema import RUN_FORMAT, Config, flatten
+from pacsrnet.config.load import config_from
+from pacsrnet.config.schema import Config
 from pacsrnet.data.batch import Batch
 from pacsrnet.data.leaks import UNRECORDED, Seen
 from pacsrnet.data.sample import Sample
-from pacsrnet.evaluation.evaluator import Evaluator
+from pacsrnet.errors import InputError
+from pacsrnet.evaluation.evaluator import Evaluator, Tally
 from pacsrnet.evaluation.methods import NetworkAlone
+from pacsrnet.formats import RUN, read_checkpoint, upgrade_checkpoint
 from pacsrnet.models.pacsrnet import Output, PACSRNet
-from pacsrnet.models.weights import Usage, Weights
-from pacsrnet.parts import require_trust
+from pacsrnet.models.weights import Usage, Weights, load_weights
+from pacsrnet.parts import flatten, require_trust
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
-from pacsrnet.training.average import MovingAverage, averaged
-from pacsrnet.training.checkpoints import migrate
 from pacsrnet.training.datamodule import ShadowData
 from pacsrnet.training.gpu.acceleration import TrainingPass
+from pacsrnet.training.internals import MovingAverage, averaged, save_arguments
 from pacsrnet.training.objective import Objective, Terms, extra_losses
 from pacsrnet.training.optimizers import make_optimizer, rate_share
-from pacsrnet.training.start import starting_weights
 
 
 class ShadowRemoval(LightningModule):
@@ -47,8 +48,7 @@ class ShadowRemoval(LightningModule):
             config = config_from(config, "The checkpoint")
             built = {key: part for key, part in config.parts().items() if not key.startswith("train.")}
             require_trust(built, trust, "The checkpoint")
-        self.save_hyperparameters({"config": asdict(config)})
-        self._hparams_name = None  # The mapping above holds the arguments, and is not itself one.
+        save_arguments(self, config=asdict(config))
         self.config = config
         torch.manual_seed(config.seed)
         self.network = PACSRNet(config.model)
@@ -68,12 +68,9 @@ class ShadowRemoval(LightningModule):
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, trust: Sequence[str] = (), **kwargs: Any) -> Self:
         """As Lightning's. The checkpoint can run no code, and can import only the modules in `trust`."""
-        if isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file() and "config" not in kwargs:
-            run_config = Path(checkpoint_path).resolve().parents[1] / "config.yaml"
-            if torch.load(checkpoint_path, "cpu", weights_only=True, mmap=True).get("format") == 1:
-                kwargs["config"] = asdict(load_config(run_config))  # Format 1 left its settings to the run folder.
-        kwargs = {"weights_only": True} | kwargs
-        return super().load_from_checkpoint(checkpoint_path, *args, trust=trust, **kwargs)
+        if isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file():
+            kwargs.setdefault("config", read_checkpoint(Path(checkpoint_path))["hyper_parameters"]["config"])
+        return super().load_from_checkpoint(checkpoint_path, *args, **{"weights_only": True, **kwargs, "trust": trust})
 
     def forward(self, image: Tensor, prompt: Tensor | None = None, mask: Tensor | None = None) -> Output:
         """As `PACSRNet.forward`."""
@@ -159,7 +156,8 @@ class ShadowRemoval(LightningModule):
     def validation_step(self, samples: list[Sample]) -> None:
         if self._scoring is None:  # Not before the first batch: the average is swapped in as the epoch starts.
             evaluator = Evaluator(brief=not self.trainer.testing, device=self.device)
-            evaluator.share(["true_mask", *SUBJECT_KINDS, *SHADOW_KINDS])
+            for row in ("true_mask", *SUBJECT_KINDS, *SHADOW_KINDS):  # Every rank must pool the same rows.
+                evaluator.rows[row] = Tally(row != "true_mask", evaluator.brief, self.device)
             self._scoring = evaluator, NetworkAlone(Weights(self.network, self.usage))
         evaluator, method = self._scoring
         evaluator.score(method, samples)
@@ -178,18 +176,40 @@ class ShadowRemoval(LightningModule):
         """`psnr` picks the best checkpoint: the mean over prompt kinds, or without any the true-mask row's."""
         assert self._scoring is not None
         (evaluator, _), self._scoring = self._scoring, None
-        rows = {name: row for name, row in evaluator.summary().items() if row["all"]["psnr"] is not None}
-        psnr = fmean(row["all"]["psnr"] for name, row in rows.items() if name != "true_mask" or len(rows) == 1)
+        rows = {name: tally.summary(_pooled) for name, tally in evaluator.rows.items()}
+        rows = {name: row for name, row in rows.items() if row["all.psnr"] is not None}
+        psnr = fmean(row["all.psnr"] for name, row in rows.items() if name != "true_mask" or len(rows) == 1)
         self.log(f"{split}/psnr", psnr, prog_bar=True, sync_dist=True)
         scores = {f"{split}/{key.replace('.all.', '.')}": value for key, value in flatten(rows) if value is not None}
         self.log_dict(scores, sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["format"], checkpoint["weights"] = RUN_FORMAT, self.weights().header()
+        checkpoint["format"], checkpoint["weights"] = RUN, self.weights().header()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        migrate(checkpoint)
+        upgrade_checkpoint(checkpoint)
         self._loaded_step = checkpoint["global_step"]
         if "weights" in checkpoint:
             self.usage = Usage(**checkpoint["weights"]["usage"])
         self._record(checkpoint.get("weights", {}).get("trained_on") or self.trained_on or [UNRECORDED])
+
+
+def starting_weights(config: Config) -> Weights | None:
+    """What `train.init_from` names, if it is the configured network. It may import what the run does."""
+    if not config.train.init_from:
+        return None
+    weights = load_weights(config.train.init_from, trust=config.outside_modules())
+    theirs, ours = (each.effective_settings() for each in (replace(config, model=weights.network.config), config))
+    differing = [f"{key}={theirs[key]}".replace(" ", "") for key in theirs if ours.get(key) != theirs[key]]
+    if differing:
+        recipe = "--recipe release" if config.train.init_from == "shipped" else "its recipe"
+        raise InputError(f"train.init_from has another shape. Use {recipe}, or add: {' '.join(differing)}")
+    return weights
+
+
+def _pooled(values: Tensor, weights: Tensor) -> Tensor:
+    """Each column's weighted mean over the pictures of all ranks. One without any weight is NaN."""
+    sums = CatMetric(nan_strategy="disable").to(values.device).set_dtype(torch.float64)
+    sums.update(torch.stack([values * weights, weights]).sum(dim=1)[None])
+    total, weight = sums.compute().view(-1, 2, values.shape[1]).sum(dim=0)
+    return total / weight

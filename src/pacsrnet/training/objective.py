@@ -1,4 +1,4 @@
-"""What a training pass computes: from a batch to the named terms of Eq. 8."""
+"""What a training pass computes: the terms of the joint loss (section 3.4, Eq. 8)."""
 
 import math
 from collections.abc import Callable
@@ -6,16 +6,18 @@ from fractions import Fraction
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from pacsrnet.config.schema import LossConfig
 from pacsrnet.data.batch import Batch
 from pacsrnet.errors import InputError
 from pacsrnet.models.pacsrnet import Located, PACSRNet
 from pacsrnet.parts import build
-from pacsrnet.training.loss import collateral_losses, mask_losses, removal_losses
 
 Terms = dict[str, Tensor]
 """Scalars by name. `total` is the one that is minimised."""
+CAST_SCALES = (2, 8)
+"""Sides of the patches whose mean error is a cast."""
 
 
 def extra_losses(config: LossConfig) -> nn.ModuleDict:
@@ -36,7 +38,7 @@ class Objective(nn.Module):
     def __init__(self, network: PACSRNet, config: LossConfig, extra: nn.ModuleDict, removal_rate: float = 1) -> None:
         super().__init__()
         self.network, self.config, self.extra = network, config, extra
-        self.removal_rate = Fraction(str(removal_rate))
+        self.removal_rate = Fraction(removal_rate).limit_denominator(1000)
 
     def forward(self, batch: Batch) -> Terms:
         if self.network.prompt_aware is None:
@@ -85,3 +87,33 @@ class Objective(nn.Module):
             terms[name] = share * term
             total = total + self.config.extra[name]["weight"] * terms[name]
         return terms | {"total": total}
+
+
+def removal_losses(error: Tensor, config: LossConfig) -> Tensor:
+    """L_re for each picture: Charbonnier's smooth L1 or the root mean square, of the error, its slopes and casts."""
+
+    def size(squared: Tensor, floor: float = 1e-6) -> Tensor:
+        if config.removal == "rmse":
+            squared = squared.mean(dim=(1, 2, 3), keepdim=True)
+        return (squared + floor).sqrt().mean(dim=(1, 2, 3))
+
+    losses = size(error.square())
+    if config.edge_weight:  # An outline is a small error, but a steep one.
+        slopes = error.diff(dim=2)[..., 1:].square() + error.diff(dim=3)[:, :, 1:].square()
+        losses = losses + config.edge_weight * size(slopes)
+    for side in CAST_SCALES if config.cast_weight else ():  # Grain averages out, and a tint, which the eye sees, stays.
+        losses = losses + config.cast_weight * size(F.avg_pool2d(error, side).square(), floor=1e-7)
+    return losses
+
+
+def mask_losses(logits: Tensor, truth: Tensor, dice_weight: float) -> Tensor:
+    """BCE plus weighted Dice, for each sample and map: B x maps."""
+    bce = F.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(dim=(2, 3))
+    predicted = logits.sigmoid()
+    dice = 1 - (2 * (predicted * truth).sum(dim=(2, 3)) + 1) / ((predicted + truth).sum(dim=(2, 3)) + 1)
+    return bce + dice_weight * dice
+
+
+def collateral_losses(mask: Tensor, others: Tensor) -> Tensor:
+    """The soft share of other subjects' shadows that the mask covers. To BCE and Dice they are just background."""
+    return (mask * others).sum(dim=(1, 2, 3)) / (others.sum(dim=(1, 2, 3)) + 20)

@@ -53,8 +53,3 @@ def rate_share(step: int, steps: int, train: TrainConfig) -> float:
     if train.schedule == "trapezoid":  # Level for the first 30%.
         return min(1.0, 0.01 + (1 - done) / 0.7)
     return 0.01 + 0.495 * (1 + math.cos(math.pi * done))
-
-
-def decay_at(step: int, decay: float) -> float:
-    """Of the weights' moving average, after `step` updates. It starts low, so that early weights are soon forgotten."""
-    return min(decay, step / (step + 20))

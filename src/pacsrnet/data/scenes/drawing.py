@@ -6,9 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pacsrnet.data.scenes.camera import Camera, fill
 from pacsrnet.data.scenes.surfaces import backdrop, noise, stained, surface
-from pacsrnet.data.scenes.world import World
+from pacsrnet.data.scenes.world import Camera, World, fill
 
 
 def halved(picture: np.ndarray) -> np.ndarray:

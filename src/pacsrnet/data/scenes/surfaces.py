@@ -131,3 +131,21 @@ def patterned(rng: np.random.Generator, subjects: np.ndarray, cover: np.ndarray)
         where = _blotches(rng, rng.uniform(0.4, 1.5), len(cover)) * (cover > 0.99) * np.float32(rng.uniform(0.4, 1))
         subjects = _painted(rng, subjects, where, 255 * np.array(paint(rng)))
     return subjects
+
+
+def one_of(rng: np.random.Generator, files: Sequence[Path]) -> Path:
+    return files[int(rng.integers(len(files)))]
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return low * (high / low) ** rng.random()
+
+
+def sometimes(rng: np.random.Generator, chance: float, low: float, high: float) -> float:
+    """A uniform draw with this chance, or else zero."""
+    return rng.uniform(low, high) if rng.random() < chance else 0.0
+
+
+def smooth_field(rng: np.random.Generator, cells: int, size: int) -> np.ndarray:
+    """size x size values of about unit variance, which change over `cells` steps across the picture."""
+    return cv2.resize(rng.standard_normal((cells, cells), np.float32), (size, size), interpolation=cv2.INTER_CUBIC)

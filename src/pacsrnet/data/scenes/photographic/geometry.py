@@ -7,16 +7,12 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from pacsrnet.data.scenes.assets import Assets
-from pacsrnet.data.scenes.camera import Camera
+from pacsrnet.data.scenes.assets import Assets, Standee
 from pacsrnet.data.scenes.drawing import draw_background, draw_subjects, halved
-from pacsrnet.data.scenes.layout import outsider, place_subjects, sun_and_wall
-from pacsrnet.data.scenes.photographic.cutouts import Standee
-from pacsrnet.data.scenes.photographic.draws import one_of
-from pacsrnet.data.scenes.photographic.shadows import Caster, Lamps, Stage
+from pacsrnet.data.scenes.shadows import Caster, Ground, Lamps
 from pacsrnet.data.scenes.subjects import cuboid, turned
-from pacsrnet.data.scenes.surfaces import noise, patterned
-from pacsrnet.data.scenes.world import PHOTOGRAPHIC
+from pacsrnet.data.scenes.surfaces import noise, one_of, patterned
+from pacsrnet.data.scenes.world import PHOTOGRAPHIC, Camera, outsider, place_subjects, sun_and_wall
 
 _LEAST_SUBJECT, _LEAST_SHADOW = 0.0025, 0.0011
 """The shares of the picture from which a subject can be pointed at, and from which a shadow counts."""
@@ -80,16 +76,16 @@ def render(rng: np.random.Generator, side: int, assets: Assets) -> Geometry:
     surface, on_wall = draw_background(rng, PHOTOGRAPHIC, camera, normal, distance, assets.textures, side * 3 // 2)
     placed = place_subjects(rng, PHOTOGRAPHIC, camera, sun, normal, distance)[: 1 if rng.random() < 0.12 else None]
     casters, colours, labels = _subjects(rng, camera, sun, placed, assets, 2 * side)
-    stage, lamps = Stage(camera, normal, distance, on_wall, side), Lamps.random(rng, sun, side)
-    hidden_sun = [lamps.hidden_sun(stage, caster) for caster in [*casters, *_unseen_casters(rng, sun)]]
+    ground, lamps = Ground(camera, normal, distance, on_wall, side), Lamps.random(rng, sun, side)
+    hidden_sun = [lamps.hidden_sun(ground, caster) for caster in [*casters, *_unseen_casters(rng, sun)]]
     if rng.random() < 0.08:
         hidden_sun.append(_dapple(rng, side))
     return Geometry(
-        background=cv2.merge([cv2.resize(surface, (side, side), interpolation=cv2.INTER_AREA), stage.on_wall()]),
+        background=cv2.merge([cv2.resize(surface, (side, side), interpolation=cv2.INTER_AREA), ground.on_wall()]),
         foreground=cv2.merge([halved(colours), halved((labels > 0).view(np.uint8) * 255)]),
         bodies=[halved((labels == n + 1).view(np.uint8) * 255) for n in range(len(casters))],
         hidden_sun=hidden_sun,
-        hidden_sky=[lamps.hidden_sky(stage, caster) for caster in casters],
+        hidden_sky=[lamps.hidden_sky(ground, caster) for caster in casters],
         softness=lamps.softness,
         crisp=not lamps.softness and lamps.penumbra < 0.004,
     )

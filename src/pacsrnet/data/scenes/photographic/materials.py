@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 
 from pacsrnet.data.scenes.assets import Assets
-from pacsrnet.data.scenes.photographic.draws import log_uniform, one_of, smooth_field
-from pacsrnet.data.scenes.surfaces import SIDE, backdrop, noise, plain, square_photo
+from pacsrnet.data.scenes.surfaces import SIDE, backdrop, log_uniform, noise, one_of, plain, smooth_field, square_photo
 
 _GENERATED = 128
 """How many textures, and how many backdrops, stand in for the user's."""

@@ -1,0 +1,1 @@
+"""Datasets on disk: their layouts, checks and splits."""

@@ -1,0 +1,218 @@
+"""Recognising a dataset's folder as it was unpacked, and pairing its files by name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pacsrnet.data.folders.pair import Pair, sample_name
+from pacsrnet.data.folders.parts import (
+    LIST_SUFFIXES,
+    SPLITS,
+    SUBJECT_FOLDERS,
+    Part,
+    apply_lists,
+    find_lists,
+    find_parts,
+    inside,
+    kind_of,
+    split_of,
+    splits_named,
+    subfolders,
+    words,
+)
+from pacsrnet.errors import InputError, Note, in_a_line
+from pacsrnet.files import entries
+from pacsrnet.pictures.plain import SUFFIXES
+
+_LAYOUTS = (
+    "The layouts are DESOBAv2 (shadow_imgs, shadowfree_imgs, object_masks, shadow_masks), "
+    "ISTD (train/train_A, train_B, train_C) and SRD (train/shadow, shadow_free, optional mask)."
+)
+_PICTURES = (*SUFFIXES, ".bmp", ".tif", ".tiff", ".webp", ".jfif", ".gif", ".heic", ".avif", ".ppm", ".pgm")
+_LISTS = (*LIST_SUFFIXES, ".json", ".flist", ".xlsx", ".yaml")
+_ABOUT = re.compile(r"read.?me|licen[cs]e|manifest\.json$", re.IGNORECASE)
+
+
+@dataclass
+class Layout:
+    kind: str
+    root: Path
+    pairs: list[Pair] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    """The folders, lists and pictures that nothing reads."""
+
+
+def read_layout(folder: Path) -> Layout:
+    if not folder.is_dir():
+        raise InputError(f"The data folder {folder} does not exist. {_LAYOUTS}")
+    root, parts = find_parts(folder)
+    if not parts:
+        found = ", ".join(path.name for path in entries(folder)[:8])
+        raise InputError(f"{folder} {f'has no known layout: it holds {found}' if found else 'is empty'}. {_LAYOUTS}")
+    layout = Layout(next(kind for part in parts if (kind := kind_of(part.folder))), root)
+    roles = [_role_folders(layout, part, folder) for part in parts]
+    strays = [path for part, each in zip(parts, roles, strict=True) for path in _pair_up(layout, each, part.split)]
+    if not layout.pairs and not layout.problems:
+        raise InputError(f"{root} has the {layout.kind} layout, but no PNG or JPEG pictures.")
+    _name_photos(layout)
+    lists = _use_lists(layout, parts, folder)
+    if layout.kind == "ISTD":
+        _name_targets(layout, parts, [each["target"] for each in roles])
+    unused = list(unused_in(folder, [*lists, *(path for each in roles for path in each.values())]))
+    layout.unused = [path.relative_to(folder).as_posix() for path in unused + strays]
+    layout.problems += _unread_splits(layout, unused)
+    layout.notes += _splits_beside(layout, folder)
+    return layout
+
+
+def _require(parent: Path, name: str) -> Path:
+    path = inside(parent).get(name.lower())
+    if path and path.is_dir():
+        return path
+    present = ", ".join(path.name for path in subfolders(parent))
+    raise InputError(f"{parent} has no folder '{name}'. It holds: {present}. {_LAYOUTS}")
+
+
+def _role_folders(layout: Layout, part: Part, outermost: Path) -> dict[str, Path]:
+    parent, present = part.folder, inside(part.folder)
+    if layout.kind == "DESOBAv2":
+        wanted = {role: name for role, name in SUBJECT_FOLDERS.items() if name in present or "other" not in role}
+    elif layout.kind == "SRD":
+        wanted = {"image": "shadow", "target": "shadow_free"} | ({"shadow": "mask"} if "mask" in present else {})
+        if "shadow" not in wanted:
+            layout.notes.append(Note(f"{parent.name} has no masks, so they are derived from each pair's difference."))
+    else:
+        places = [parent, layout.root, outermost, *filter(None, [inside(outermost).get(part.prefix)])]
+        names = [f"{part.prefix}_c_fixed_{end}" for end in ("official", "ours")]
+        fixed = [path for name in names for place in places if place.is_dir() and (path := inside(place).get(name))]
+        image, shadow = (_require(parent, f"{part.prefix}_{letter}") for letter in "AB")
+        return {"image": image, "target": fixed[0] if fixed else _require(parent, f"{part.prefix}_C"), "shadow": shadow}
+    return {role: _require(parent, name) for role, name in wanted.items()}
+
+
+def _pair_up(layout: Layout, folders: dict[str, Path], split: str | None) -> list[Path]:
+    """Add a pair for each name that every folder has, and a problem for each file without its partners.
+
+    Returns what else the folders hold: subfolders, and pictures in other formats.
+    """
+    found: dict[str, dict[str, Path]] = defaultdict(dict)
+    strays = []
+    for role, folder in folders.items():
+        for path in entries(folder):
+            if path.suffix.lower() not in SUFFIXES:
+                strays += [path] if holds_data(path) else []
+                continue
+            name = sample_name(path.name)
+            if layout.kind == "SRD" and role != "image" and "image" not in found.get(name, ()):
+                name = sample_name(re.sub("_(no_shadow|free)$", "", name))
+            if role in found[name]:
+                layout.problems.append(f"{path} and {found[name][role].name} have one name. Remove one.")
+            found[name][role] = path
+    for name, files in sorted(found.items()):
+        if missing := [str(folder) for role, folder in folders.items() if role not in files]:
+            layout.problems.append(f"{next(iter(files.values()))} has no partner in {', '.join(missing)}")
+        else:
+            layout.pairs.append(Pair(name, files, split))
+    return strays
+
+
+def _name_photos(layout: Layout) -> None:
+    """Read each pair's photo off its name, unless the names are a mere numbering such as `img_1`, `img_2`."""
+    pairs = layout.pairs
+    if layout.kind == "SRD":
+        for pair in pairs:
+            pair.photo = f"{pair.split}/{pair.name}"
+        return
+    pattern, most_per_photo = (r"(.+)-\d+", 100) if layout.kind == "ISTD" else (r"(.+)_\d{1,2}", 8)
+    photos = [match[1] if (match := re.fullmatch(pattern, pair.name)) else pair.name for pair in pairs]
+    plausible = len(set(photos)) > 1 and len(pairs) <= most_per_photo * len(set(photos))
+    for pair, photo in zip(pairs, photos, strict=True):
+        pair.photo = photo if plausible else pair.name
+
+
+def _use_lists(layout: Layout, parts: list[Part], outermost: Path) -> list[Path]:
+    """Lists give the splits that no folder gives, out of the training pairs. Returns those that were read."""
+    places, by_folder = [layout.root, outermost], {part.split for part in parts}
+    if layout.kind == "DESOBAv2" and len(parts) == 1 and find_lists(places, SPLITS):
+        by_folder = {None}  # Its lists say more than its folder's name.
+        for pair in layout.pairs:
+            pair.split = None
+    if not by_folder & {None, "train"}:
+        if len(parts) == 1:
+            layout.notes.append(Note(f"Every pair is in the {parts[0].split} split, as the folder's name says."))
+        return []
+    lists = find_lists(places, [split for split in SPLITS if split not in by_folder])
+    layout.problems += apply_lists([pair for pair in layout.pairs if pair.split in (None, "train")], lists)
+    unlisted = [pair for pair in layout.pairs if pair.split is None]
+    if "train" in lists and unlisted:
+        names = in_a_line([pair.name for pair in unlisted])
+        layout.notes.append(Note(f"{len(unlisted)} pairs are in no list, and in no split: {names}."))
+    return list(lists.values())
+
+
+def _name_targets(layout: Layout, parts: list[Part], targets: list[Path]) -> None:
+    """ISTD+ has its training and its test targets corrected."""
+    chosen = {part.split or part.prefix: path.name for part, path in zip(parts, targets, strict=True)}
+    layout.notes += [Note(f"Targets of {split}: {name}.") for split, name in chosen.items()]
+    corrected = [split for split, name in chosen.items() if "_fixed_" in name.lower()]
+    if corrected and chosen.keys() - {"val"} <= set(corrected):
+        layout.kind = "ISTD+"
+    if corrected and (plain := [split for split in chosen if split not in corrected]):
+        found = f"the targets of {' and '.join(corrected)} are colour-corrected, but not those of {' and '.join(plain)}"
+        lacking = f"{plain[0]}_C_fixed_{'official' if plain[0] == 'test' else 'ours'}"
+        layout.notes.append(Note(f"Warning: {found}. Add {lacking}.", "warning"))
+
+
+def _unread_splits(layout: Layout, unused: list[Path]) -> list[str]:
+    """A fault for each unused folder or list that may be a split which would otherwise be drawn at random."""
+    present = {pair.split for pair in layout.pairs}
+    missing = {"val", "test"} - present if present & {None, "train"} else set()
+    return [
+        f"{path} may be a split of yours, but cannot be read as one, and none is made up beside it. Put splits in "
+        "folders named train, val and test, or in lists such as test.txt; or move it away."
+        for path in unused
+        if missing & _splits_perhaps_in(path)
+    ]
+
+
+def _splits_perhaps_in(path: Path) -> set[str]:
+    named = splits_named(path.name)
+    if path.is_dir():
+        inner = subfolders(path)
+        return (named or {"test"}) if any(map(kind_of, [path, *inner])) else named if len(inner) > 1 else set()
+    if path.suffix.lower() in SUFFIXES:
+        return set()
+    return named or ({"test"} if {"split", "splits"} & set(words(path.name)) else set())
+
+
+def _splits_beside(layout: Layout, folder: Path) -> list[Note]:
+    """A warning if only a dataset's training folder was named, so that its own test split goes unused."""
+    folder = folder.resolve()
+    if split_of(folder.name) != "train" or any(pair.split == "test" for pair in layout.pairs):
+        return []
+    beside = [path.name for path in subfolders(folder.parent) if split_of(path.name) == "test"]
+    text = f"Warning: {in_a_line(beside)} lies beside {folder.name}, and is not used. Name their parent folder."
+    return [Note(text, "warning")] if beside else []
+
+
+def holds_data(path: Path, depth: int = 6) -> bool:
+    """Whether it is a picture or a list, or a folder with one. The depth ends a loop of links."""
+    if path.is_dir():
+        try:
+            return depth > 0 and any(holds_data(inner, depth - 1) for inner in entries(path))
+        except PermissionError:
+            return False
+    return path.suffix.lower() in _PICTURES + _LISTS and not _ABOUT.match(path.name)
+
+
+def unused_in(folder: Path, used: Collection[Path]) -> Iterator[Path]:
+    """The outermost files and folders that hold data, but none of `used`."""
+    for path in entries(folder):
+        if any(path in each.parents for each in used):
+            yield from unused_in(path, used)
+        elif path not in used and holds_data(path):
+            yield path

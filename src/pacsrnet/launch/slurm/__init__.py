@@ -1,0 +1,1 @@
+"""Queueing runs and sweeps on SLURM."""
