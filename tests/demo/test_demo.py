@@ -20,7 +20,7 @@ from pacsrnet import AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowM
 from pacsrnet.demo import app
 from pacsrnet.demo.editor import as_prompts
 from pacsrnet.models.weights import SHIPPED
-from pacsrnet.pictures.photo import Photo
+from pacsrnet.pictures.decoding import mask_of, read_photo
 
 
 def client_of(remover):
@@ -106,9 +106,7 @@ def test_an_exported_brush_mask_is_read_as_it_was_painted(client, tool, corners,
     answer = client.post(f"/api/photos/{photo['id']}/download", json={"steps": steps, "what": "brushes"})
     exported = zipfile.ZipFile(io.BytesIO(answer.content)).read("photo-brush-1.png")
     [painted] = as_prompts(steps, height, width)
-    assert np.array_equal(
-        Photo.read(ground(0)).read_mask(exported, "The mask", shadow=tool == "brush")[0], painted.mask
-    )
+    assert np.array_equal(mask_of(read_photo(ground(0)), exported, "The mask", shadow=tool == "brush")[0], painted.mask)
 
 
 def test_requests_are_bounded(client):

@@ -494,7 +494,7 @@ def test_the_example_is_read_at_once_and_a_click_outlines_its_subject(tabs, monk
     remover, embedded = ShadowRemover.from_pretrained(), []
     read = remover.segmenter.read
     monkeypatch.setattr(remover.segmenter, "read", lambda *given: embedded.append(1) or read(*given))
-    remover.segmenter.load()
+    assert remover.segmenter.model
     monkeypatch.setattr(type(remover.segmenter), "folder", None)
     x, y = (round(value * 1500 / 480) for value in VASE)
     with serving(remover) as address:

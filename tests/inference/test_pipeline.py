@@ -16,7 +16,7 @@ from pacsrnet.inference.finish.relight import Relit
 from pacsrnet.inference.finish.traces import evened
 from pacsrnet.inference.locate.extent import settled
 from pacsrnet.inference.locate.locator import Locator
-from pacsrnet.inference.locate.subjects import Candidate, OnBackground, whole_subject
+from pacsrnet.inference.locate.segmenter import Candidate, OnBackground, whole_subject
 from pacsrnet.inference.network import Maps
 from pacsrnet.pictures.regions import distance_to
 from pacsrnet.pictures.view import View

@@ -26,7 +26,7 @@ CACHED = Path("cache", f"models--{NAME.replace('/', '--')}")
 
 @pytest.fixture(scope="module")
 def originals():
-    ShadowRemover.from_pretrained().segmenter.load()
+    assert ShadowRemover.from_pretrained().segmenter.model
     return {file: Path(huggingface_hub.try_to_load_from_cache(NAME, file)) for file in FILES}
 
 
@@ -84,7 +84,7 @@ def remove(cli):
 
 
 def load(segmenter=True):
-    ShadowRemover.from_pretrained(segmenter=segmenter).segmenter.load()
+    assert ShadowRemover.from_pretrained(segmenter=segmenter).segmenter.model
 
 
 @pytest.mark.parametrize(

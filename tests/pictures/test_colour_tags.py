@@ -11,7 +11,7 @@ import pyvips
 from helpers import ROOT
 from PIL import Image
 
-from pacsrnet.pictures.photo import Photo
+from pacsrnet.pictures.decoding import read_photo
 
 FILES = ROOT / "tests/files"
 SCENE = pyvips.Image.new_from_file(FILES / "scene.png").numpy()
@@ -52,15 +52,15 @@ def test_an_hdr_avif_is_read_as_a_png_of_the_same_levels():
     Image.open(FILES / "scene-pq.png").save(file := io.BytesIO(), "AVIF", quality=95, speed=10, subsampling="4:4:4")
     avif = file.getvalue()
     at = avif.index(b"colrnclx") + 8
-    photo = Photo.read(avif[:at] + struct.pack(">HH", 9, 16) + avif[at + 4 :])
-    png = Photo.read(tagged_png(np.array(Image.open(file)) * np.uint16(257), 9, 16))
+    photo = read_photo(avif[:at] + struct.pack(">HH", 9, 16) + avif[at + 4 :])
+    png = read_photo(tagged_png(np.array(Image.open(file)) * np.uint16(257), 9, 16))
     assert np.abs(photo.pixels - png.pixels / 257).mean() < 1
 
 
 @pytest.mark.parametrize("colours", [1, 3])
 def test_highlights_beyond_white_stay_apart_while_midtones_and_alpha_stay(colours):
     steps = np.kron(pq([[0, 0.18 * 203, 203, 400, 1000]]), np.ones((16, 16), np.uint16))
-    photo = Photo.read(tagged_png(np.dstack([steps] * colours + [np.full_like(steps, 1234)]), 9, 16))
+    photo = read_photo(tagged_png(np.dstack([steps] * colours + [np.full_like(steps, 1234)]), 9, 16))
     black, grey, white, bright, peak = photo.pixels[8, 8::16, 1] / 257
     assert (black, round(grey), round(peak)) == (0, 118, 255) and 215 < white < bright - 10 < peak - 20
     assert (photo.alpha == 1234).all()
@@ -69,4 +69,4 @@ def test_highlights_beyond_white_stay_apart_while_midtones_and_alpha_stay(colour
 @pytest.mark.parametrize("primaries", [1, 2, 12])
 def test_srgb_and_p3_keep_their_pixels(primaries):
     levels = SCENE * np.uint16(257)
-    assert np.array_equal(Photo.read(tagged_png(levels, primaries, 13)).pixels, levels)
+    assert np.array_equal(read_photo(tagged_png(levels, primaries, 13)).pixels, levels)

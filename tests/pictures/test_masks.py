@@ -9,7 +9,7 @@ from helpers import ROOT, box, ground, save, shaded
 from PIL import Image
 
 from pacsrnet import InputError, Keep, ShadowMask, SubjectMask
-from pacsrnet.pictures.photo import Photo
+from pacsrnet.pictures.decoding import mask_of, read_photo
 from pacsrnet.pictures.plain import read_mask
 
 PHOTO = np.array(Image.open(ROOT / "tests/files/scene.jpg"))
@@ -36,7 +36,7 @@ def one_pixel(alpha):
 
 def checked(prompt, photo=PHOTO):
     """What the prompt's mask marks, and which part that is if it is not the usual one."""
-    return Photo.read(photo).read_mask(prompt.mask, "The mask", prompt.marks, shadow=prompt.on == "shadow")
+    return mask_of(read_photo(photo), prompt.mask, "The mask", prompt.marks, shadow=prompt.on == "shadow")
 
 
 def forms(mask):

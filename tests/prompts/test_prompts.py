@@ -13,7 +13,7 @@ from pacsrnet.pictures.view import View
 from pacsrnet.prompts import encode as channels
 from pacsrnet.prompts.encode import encode, marked
 from pacsrnet.prompts.geometry import deepest_path, deepest_point, largest_part
-from pacsrnet.prompts.kinds import KINDS, exact_prompt, hand_prompt
+from pacsrnet.prompts.kinds import KINDS, exact_prompt
 
 
 def blob(seed, shape=(20, 26)):
@@ -50,14 +50,14 @@ def test_the_line_is_the_best_of_all_connected_paths_inside_the_mask(seed):
 
 @given(st.integers(0, 10**6))
 def test_a_hand_puts_its_dot_on_the_subject(seed):
-    dot = hand_prompt("dot", blob(seed), np.random.default_rng(seed))
+    dot = Dot.by_hand(blob(seed), np.random.default_rng(seed))
     assert blob(seed)[dot.y, dot.x]
 
 
-@pytest.mark.parametrize("kind", ["dot", "line", "subject", "shadow_dot", "rough_shadow"])
+@pytest.mark.parametrize("kind", ["dot", "line", "subject", "shadow_dot"])
 def test_a_single_pixel_can_be_prompted(kind):
     for seed in range(10):
-        assert encode([hand_prompt(kind, box(0, 0, 1, 1), np.random.default_rng(seed))], 32, 40)[:4].any()
+        assert encode([KINDS[kind].by_hand(box(0, 0, 1, 1), np.random.default_rng(seed))], 32, 40)[:4].any()
 
 
 def test_the_fields_point_away_from_the_mark_with_x_first():
@@ -70,8 +70,6 @@ def test_the_fields_point_away_from_the_mark_with_x_first():
 def test_an_unknown_kind_is_an_error():
     with pytest.raises(InputError, match=r"Unknown prompt kind 'lines'\. Did you mean 'line'"):
         exact_prompt("lines", blob(0))
-    with pytest.raises(InputError, match="Unknown prompt kind 'box'"):
-        hand_prompt("box", blob(0), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "all_shadows"])

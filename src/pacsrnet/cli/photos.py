@@ -126,7 +126,7 @@ def demo(args: argparse.Namespace) -> None:
 def export(args: argparse.Namespace) -> None:
     """Export the network to ONNX, at one picture size."""
     _need("onnx", "onnx", "onnxscript", "onnxruntime")
-    from pacsrnet.inference.onnx_export import export_onnx
+    from pacsrnet.inference.network import export_onnx
     from pacsrnet.models.weights import load_weights
 
     if args.output.suffix != ".onnx" or len(args.size or ()) > 2:

@@ -29,8 +29,7 @@ from starlette.staticfiles import StaticFiles
 from pacsrnet.demo.editor import Editor
 from pacsrnet.errors import InputError
 from pacsrnet.inference.remover import Session, ShadowRemover
-from pacsrnet.pictures.decoding import READS
-from pacsrnet.pictures.photo import Photo
+from pacsrnet.pictures.decoding import READS, read_photo
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +54,8 @@ def serve(load: Callable[[], ShadowRemover], options: Sequence[str], port: int |
     torch_thread = ThreadPoolExecutor(1)
     with _listening(port) as listener:
         remover = torch_thread.submit(load).result()
-        if remover.segmenter is not None and remover.segmenter.folder:
-            torch_thread.submit(remover.segmenter.load)
+        if (segmenter := remover.segmenter) and segmenter.folder:
+            torch_thread.submit(lambda: segmenter.model)
         app, address = build_app(remover, options, torch_thread), f"http://127.0.0.1:{listener.getsockname()[1]}"
         log.info("The editor is at %s. Ctrl-C stops it.", address)
         if browser:
@@ -87,23 +86,22 @@ def build_app(remover: ShadowRemover, options: Sequence[str], torch_thread: Exec
         path, key = STATIC / "example.jpg" if example else Path(name or "photo"), secrets.token_urlsafe()
         async with opening:
             source = path if example else await request.body()
-            photo = await asyncio.to_thread(Photo.read, source, path.name)
+            photo = await asyncio.to_thread(read_photo, source, path.name)
             editors[key] = editor = Editor(Session(remover, photo), path, options)
             while len(editors) > MOST_PHOTOS or sum(e.height * e.width for e in editors.values()) > MOST_PIXELS:
                 editors.popitem(last=False)
         downloads = remover.segmenter is not None and not remover.segmenter.folder
         return JSONResponse({"id": key, "downloads": downloads, **await asyncio.to_thread(editor.described)})
 
-    async def close_photo(request: Request) -> Response:
-        editors.pop(request.path_params["photo"], None)
-        return Response(status_code=204)
-
     async def use_photo(request: Request) -> Response:
         if (key := request.path_params["photo"]) not in editors:
             raise HTTPException(410, "The server no longer holds this photo.")
         editors.move_to_end(key)
         editor, run = editors[key], asyncio.get_running_loop().run_in_executor
-        match request.method, request.path_params["action"]:
+        match request.method, request.path_params.get("action"):
+            case "DELETE", None:
+                del editors[key]
+                return Response(status_code=204)
             case "GET", "original":
                 return Response(await asyncio.to_thread(editor.original), media_type="image/png")
             case "POST", "prepare":
@@ -121,7 +119,7 @@ def build_app(remover: ShadowRemover, options: Sequence[str], torch_thread: Exec
         Route("/api/abilities", abilities),
         Route("/api/photos", open_photo, methods=["POST"], max_body_size=MOST_UPLOAD_BYTES),
         Route("/api/example", open_photo, methods=["POST"]),
-        Route("/api/photos/{photo}", close_photo, methods=["DELETE"]),
+        Route("/api/photos/{photo}", use_photo, methods=["DELETE"]),
         Route("/api/photos/{photo}/{action}", use_photo, methods=["GET", "POST"], max_body_size=_MOST_STEP_BYTES),
         Mount("/", StaticFiles(directory=STATIC, html=True)),
     ]

@@ -15,8 +15,7 @@ import numpy as np
 
 from pacsrnet.errors import InputError
 from pacsrnet.inference.remover import Session
-from pacsrnet.pictures.metadata import Metadata
-from pacsrnet.pictures.photo import WRITES, as_image, encode_mask, result_suffix
+from pacsrnet.pictures.photo import WRITES, Metadata, as_image, encode_mask, result_suffix
 from pacsrnet.pictures.regions import place_of
 from pacsrnet.prompts.kinds import AllShadows, Dot, Keep, Line, MaskPrompt, Prompt, ShadowDot, ShadowMask, Stroke
 
@@ -98,7 +97,7 @@ class Editor:
 
     def _png(self, pixels: np.ndarray, alpha: np.ndarray | None) -> bytes:
         """The real pixels in the photo's colours. They go no further than this machine, so they are not compressed."""
-        colours = Metadata(self.photo.metadata.profile if self.photo.inks is None else None)
+        colours = Metadata(self.photo.metadata.profile if self.photo.metadata.inks is None else None)
         return colours.onto(as_image(pixels, alpha, self.photo.grey)).pngsave_buffer(compression=0, bitdepth=8)
 
 

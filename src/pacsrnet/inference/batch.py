@@ -8,13 +8,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pacsrnet.errors import InputError, listed
+from pacsrnet.errors import InputError, check_range, listed
 from pacsrnet.files import entries, files_in, identity, real, refuse_overwrite
 from pacsrnet.inference.locate.segmenter import DownloadError
 from pacsrnet.inference.remover import Session, ShadowRemover
 from pacsrnet.inference.result import Result
-from pacsrnet.pictures.decoding import READS
-from pacsrnet.pictures.photo import WRITES, Photo, check_output, check_quality, result_suffix
+from pacsrnet.pictures.decoding import READS, read_photo
+from pacsrnet.pictures.photo import WRITES, check_output, result_suffix
 from pacsrnet.prompts.kinds import MaskPrompt, Prompt
 
 log = logging.getLogger(__name__)
@@ -50,12 +50,12 @@ class PhotoFiles:
     def write(self, remover: ShadowRemover, strength: float, quality: int | None) -> None:
         """In a folder, a bad file does not stop the others, and the error at the end names each."""
         remover.check(self.prompts, strength)
-        check_quality(quality)
+        check_range("The quality", quality, 1, 100)
         failures = []
         for photo, outputs in tqdm(self.outputs.items(), desc="Removing", unit="photo", disable=not self.many):
             try:
                 prompts = [self._for_photo(each, photo) for each in self.prompts]
-                session = Session(remover, Photo.read(photo, "The picture" if self.many else None))
+                session = Session(remover, read_photo(photo, "The picture" if self.many else None))
                 _save(session.predict(prompts, strength), photo, outputs, quality)
             except InputError as error:
                 if not self.many or isinstance(error, DownloadError):

@@ -15,17 +15,16 @@ from pacsrnet.files import real
 from pacsrnet.inference.finish.patch import Patch, finish, mixed, restored
 from pacsrnet.inference.finish.relight import relight
 from pacsrnet.inference.locate.locator import Locator
-from pacsrnet.inference.locate.segmenter import NAME, Segmenter
-from pacsrnet.inference.locate.subjects import Segment
+from pacsrnet.inference.locate.segmenter import NAME, Segment, Segmenter
 from pacsrnet.inference.network import Network
 from pacsrnet.inference.result import Notice, NoticeKind, Result
 from pacsrnet.inference.settings import Settings
 from pacsrnet.models.folding import folded
 from pacsrnet.models.weights import Weights, load_weights
-from pacsrnet.pictures.decoding import PhotoSource, file_behind
+from pacsrnet.pictures.decoding import PhotoSource, file_behind, mask_of, read_photo
 from pacsrnet.pictures.photo import Photo
 from pacsrnet.pictures.regions import Place, place_of
-from pacsrnet.prompts.kinds import KINDS, Keep, MaskPrompt, Prompt, Stroke
+from pacsrnet.prompts.kinds import KINDS, Keep, MaskPrompt, Prompt, ShadowMask, Stroke
 
 
 class ShadowRemover:
@@ -67,7 +66,7 @@ class ShadowRemover:
 
     def open(self, image: PhotoSource) -> "Session":
         """Read a photo once, to try several prompts on it."""
-        return Session(self, Photo.read(image))
+        return Session(self, read_photo(image))
 
     def predict(self, image: PhotoSource, prompt: Prompt | Sequence[Prompt], strength: float = 1.0) -> Result:
         """Remove the prompted shadows.
@@ -84,7 +83,7 @@ class ShadowRemover:
         """Refuse what would fail on any photo."""
         if not all(isinstance(each, Prompt) for each in prompts):
             raise InputError(f"A prompt is one of: {', '.join(each.__name__ for each in KINDS.values())}.")
-        taken = [each for each in KINDS.values() if each.kind in self.weights.usage.prompts or not each.learned]
+        taken = [KINDS[name] for name in KINDS if name in (*self.weights.usage.prompts, ShadowMask.kind, Keep.kind)]
         flags = ", ".join(each.flag for each in taken if each is not Keep)
         if not prompts:
             raise InputError(f"Say which shadow should go, with one of: {flags}.")
@@ -150,7 +149,7 @@ class Session:
         if not isinstance(prompt, MaskPrompt):
             return prompt.checked(*self.photo.pixels.shape[:2]) if isinstance(prompt, Stroke) else prompt
         name = f"The mask {file_behind(prompt.mask) or ''}".strip()
-        mask, part = self.photo.read_mask(prompt.mask, name, prompt.marks, shadow=prompt.on == "shadow")
+        mask, part = mask_of(self.photo, prompt.mask, name, prompt.marks, shadow=prompt.on == "shadow")
         if part:
             notices.append(Notice.of("mask_inverted", prompt, mask=name, part=part))
         return replace(prompt, mask=mask, marks=None)

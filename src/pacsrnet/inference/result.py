@@ -1,9 +1,7 @@
 """What `ShadowRemover` gives back."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -75,22 +73,23 @@ class Result:
             overwrite: Whether to replace a file that exists. An input never is.
             quality: From 1 to 100, for JPEG, WebP and AVIF.
         """
-        self._write(Path(path), overwrite, partial(self.photo.encode, self.image, quality=quality))
+        self._write(Path(path), overwrite, quality=quality)
 
     def save_mask(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the removed shadow, white on black."""
-        self._write(Path(path), overwrite, partial(encode_mask, self.mask))
+        self._write(Path(path), overwrite, self.mask)
 
     def save_subject(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the selected subjects, white on black."""
-        self._write(Path(path), overwrite, partial(encode_mask, self.subject))
+        self._write(Path(path), overwrite, self.subject)
 
     def save_both(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write `subject_and_shadow`, white on black."""
-        self._write(Path(path), overwrite, partial(encode_mask, self.subject_and_shadow))
+        self._write(Path(path), overwrite, self.subject_and_shadow)
 
-    def _write(self, path: Path, overwrite: bool, encode: Callable[[str], bytes]) -> None:
+    def _write(self, path: Path, overwrite: bool, mask: np.ndarray | None = None, quality: int | None = None) -> None:
         check_output(path)
         way_out = "Name another file, or replace it with overwrite=True."
         refuse_overwrite(path, way_out, lambda _: overwrite, set(map(identity, self.inputs)))
-        write_bytes(path, encode(path.suffix))
+        file = self.photo.encode(self.image, path.suffix, quality) if mask is None else encode_mask(mask, path.suffix)
+        write_bytes(path, file)

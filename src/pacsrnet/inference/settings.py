@@ -1,4 +1,4 @@
-"""The pipeline's settings. docs/pipeline.md says what each stage pays."""
+"""The pipeline's settings. docs/pipeline.md describes the stages."""
 
 from dataclasses import dataclass
 

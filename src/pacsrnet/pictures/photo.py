@@ -1,17 +1,40 @@
-"""Photos as people have them, in and out, with their depth, alpha, colour profile and metadata."""
+"""A photo with its depth, alpha, colour profile and metadata, and writing it.
 
+Only a short list of metadata is written, since the rest may hold a preview of the shadow.
+"""
+
+import io
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 import pyvips
+from PIL import PngImagePlugin
 
 from pacsrnet.errors import InputError, check_range
 from pacsrnet.files import real
-from pacsrnet.pictures.decoding import JPEGS, PhotoSource, as_srgb, decode, file_behind
-from pacsrnet.pictures.masks import Marks, darker_side, reading
-from pacsrnet.pictures.metadata import Metadata
+
+JPEGS = (".jpg", ".jpeg", ".jfif", ".jpe")
+BLOBS = ("icc-profile-data", "exif-data", "xmp-data")
+_EXIF = ("exif-ifd0-", "exif-ifd2-", "exif-ifd3-")
+"""The picture, the exposure and the location. IFD 1 is the thumbnail."""
+_NOT_EXIF = ("MakerNote", "ImageResources", "XMLPacket", "SubjectArea", "SubjectLocation", "ImageUniqueID")
+_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
+_XMP = (
+    "{http://purl.org/dc/elements/1.1/}",
+    "{http://ns.adobe.com/xap/1.0/rights/}",
+    "{http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/}",
+    *(f"{{http://ns.adobe.com/xap/1.0/}}{name}" for name in ("Rating", "Label", "CreateDate")),
+    *(f"{{http://ns.adobe.com/photoshop/1.0/}}{name}" for name in ("Credit", "Headline", "DateCreated")),
+)
+_PNG_TEXT = ("Title", "Author", "Description", "Copyright", "Creation Time", "Source", "Comment", "parameters")
+_AFTER_PNG_HEADER = 33
+
+ElementTree.register_namespace("x", "adobe:ns:meta/")  # Some readers look for the usual prefixes.
+ElementTree.register_namespace("xmp", "http://ns.adobe.com/xap/1.0/")
 
 
 class Format(NamedTuple):
@@ -31,13 +54,71 @@ WRITES = {
 }
 
 
+@dataclass(frozen=True)
+class Metadata:
+    profile: bytes | None = None
+    exif: bytes | None = None
+    xmp: bytes | None = None
+    resolution: tuple[float, float] | None = None
+    """Pixels per millimetre, across and down."""
+    text: Mapping[Any, object] = field(default_factory=dict)
+    """A PNG's text chunks."""
+    inks: pyvips.Image | None = None
+    """The picture as stored, if that is CMYK. The profile is then theirs."""
+
+    @classmethod
+    def from_info(cls, info: Mapping[Any, Any]) -> "Metadata":
+        """From the `info` of a Pillow image or a HEIC file."""
+        return cls(info.get("icc_profile"), info.get("exif"), info.get("xmp"), None, info)
+
+    def onto(self, image: pyvips.Image) -> pyvips.Image:
+        """An upright `image` with the safe part of this metadata."""
+        image = image.copy()
+        for name, blob in zip(BLOBS, (self.profile, self.exif, self.xmp and _safe(self.xmp)), strict=True):
+            if blob:
+                image.set_type(pyvips.GValue.blob_type, name, blob)  # libvips makes a field of each EXIF tag.
+        for name in image.get_fields():
+            is_tag = name.startswith(("exif-ifd", "jpeg-thumbnail"))
+            if is_tag and (not name.startswith(_EXIF) or name.endswith(_NOT_EXIF)):
+                image.remove(name)
+        image.set_type(pyvips.GValue.gint_type, "orientation", 1)
+        return image.copy(xres=self.resolution[0], yres=self.resolution[1]) if self.resolution else image
+
+    def into_png(self, png: bytes) -> bytes:
+        """libvips would store UTF-8 in chunks that readers take for Latin-1, so Pillow writes the text."""
+        text, chunks = PngImagePlugin.PngInfo(), io.BytesIO()
+        for key in _PNG_TEXT:
+            if isinstance(value := self.text.get(key), str):
+                text.add_text(key, str(value))
+        for kind, content, _ in text.chunks:
+            PngImagePlugin.putchunk(chunks, kind, content)
+        return png[:_AFTER_PNG_HEADER] + chunks.getvalue() + png[_AFTER_PNG_HEADER:]
+
+
+def _safe(xmp: bytes) -> bytes | None:
+    """An XMP packet with only the title, caption, keywords, credit, rights, rating and date."""
+    try:
+        descriptions = ElementTree.fromstring(xmp.strip(b"\0")).findall(f".//{_RDF}RDF/{_RDF}Description")
+    except (ElementTree.ParseError, ValueError, LookupError):
+        return None
+    packet = ElementTree.Element("{adobe:ns:meta/}xmpmeta")
+    kept = ElementTree.SubElement(ElementTree.SubElement(packet, f"{_RDF}RDF"), f"{_RDF}Description")
+    for description in descriptions:
+        kept.attrib |= {name: value for name, value in description.items() if name.startswith(_XMP)}
+        kept.extend([element for element in description if element.tag.startswith(_XMP)])
+    if not kept.attrib and not len(kept):
+        return None
+    kept.set(f"{_RDF}about", "")
+    return ElementTree.tostring(packet, encoding="utf-8")
+
+
+def as_srgb(inks: pyvips.Image) -> pyvips.Image:
+    return inks.icc_transform("srgb", embedded=True, input_profile="cmyk")
+
+
 def check_output(path: Path) -> None:
     if path.suffix.lower() not in WRITES or real(path).is_dir():
         raise InputError(f"Cannot write a picture to {path}. Name a file that ends in {', '.join(WRITES)}.")
-
-
-def check_quality(quality: int | None) -> None:
-    check_range("The quality", quality, 1, 100)
 
 
 def result_suffix(photo: Path) -> str:
@@ -53,57 +134,17 @@ class Photo:
     """HxWx3 RGB, upright: uint8, uint16, or floats in [0, 1]."""
     alpha: np.ndarray | None = None
     grey: bool = False
-    inks: pyvips.Image | None = None
-    """The picture as stored, if that is CMYK."""
     path: Path | None = None
     metadata: Metadata = field(default_factory=Metadata)
 
-    @classmethod
-    def read(cls, source: PhotoSource, name: str | None = None) -> "Photo":
-        """`name` is what errors call it, by default its file."""
-        path = file_behind(source)
-        bands, metadata, inks = decode(source, name or str(path or "The picture"))
-        floats = bands.dtype in (np.float32, np.float64) and bands.min() >= 0 and bands.max() <= 1
-        if bands.dtype not in (np.uint8, np.uint16) and not floats:
-            raise InputError(f"A picture array must be uint8, uint16 or floats in [0, 1], not this {bands.dtype} one.")
-        grey, alpha = bands.shape[2] < 3, bands[..., -1].copy() if bands.shape[2] in (2, 4) else None
-        pixels = np.repeat(bands[..., :1], 3, axis=2) if grey else np.ascontiguousarray(bands[..., :3])
-        return cls(pixels, alpha, grey, inks, path and real(path), metadata)
-
-    def read_mask(
-        self, source: PhotoSource, name: str, marks: Marks | None = None, shadow: bool = False
-    ) -> tuple[np.ndarray, Marks | None]:
-        """What a mask of this photo marks, as HxW booleans, and which part that is if it is not the usual one.
-
-        Only if the mask is of a `shadow` can the photo settle a doubt.
-        """
-        bands, (height, width) = decode(source, name).bands, self.pixels.shape[:2]
-        if bands.shape[:2] != (height, width):
-            raise InputError(f"{name} is {bands.shape[1]}x{bands.shape[0]}, but the picture is {width}x{height}.")
-        if self.alpha is not None and bands.shape[2] == 4 and np.array_equal(bands[..., 3], self.alpha):
-            painted = (bands[..., :3] != self.pixels).any(axis=2)[self.alpha > 0]
-            if 0 < np.count_nonzero(painted) < painted.size / 2:  # A painted copy, whose transparency is the photo's.
-                bands = np.where(self.alpha[..., None] > 0, bands[..., :3], self.pixels)
-        marked, doubt = reading(bands, self.pixels, name, marks)
-        inside = marked if not doubt else darker_side(marked, self.pixels) if shadow else None
-        usual, other = doubt or (None, None)
-        if inside is None:
-            raise InputError(
-                f"{name} can be read two ways, because its {usual} part could be the background. Say which part "
-                f'marks: put --marks {usual} or --marks {other} after it (in Python, marks="{usual}" or "{other}").'
-            )
-        if not inside.any():
-            raise InputError(f"{name} is empty. It must be white where it marks something, and black elsewhere.")
-        return np.ascontiguousarray(inside), None if inside is marked else other
-
     def encode(self, pixels: np.ndarray, suffix: str, quality: int | None = None) -> bytes:
         """`pixels` as a file's bytes, with all of this photo's properties that the format can hold."""
-        check_quality(quality)
+        check_range("The quality", quality, 1, 100)
         kind = WRITES[suffix.lower()]
         if max(pixels.shape[:2]) > kind.longest_side:
             raise InputError(f"A {suffix} file holds at most {kind.longest_side} pixels a side. Use .png or .tif.")
-        image = as_image(pixels, self.alpha, self.grey)
-        image = self.metadata.onto(image) if self.inks is None else self._from_cmyk(image, self.inks, kind.suffix)
+        image, inks = as_image(pixels, self.alpha, self.grey), self.metadata.inks
+        image = self.metadata.onto(image) if inks is None else self._from_cmyk(image, inks, kind.suffix)
         if kind.suffix == ".jpg" and self.alpha is not None:
             image = image.flatten(background=65535 if image.format == "ushort" else 255)
         options = kind.options if quality is None or kind.lossy is None else kind.lossy | {"Q": int(quality)}

@@ -13,8 +13,7 @@ def largest_part(mask: np.ndarray) -> np.ndarray:
 def depth_inside(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's distance to the mask's outside, over the mask's bounding box, and that box's (x, y) corner."""
     x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    framed = np.zeros((height + 2, width + 2), np.uint8)
-    framed[1:-1, 1:-1] = mask[y : y + height, x : x + width]
+    framed = np.pad(mask[y : y + height, x : x + width].astype(np.uint8), 1)
     return cv2.distanceTransform(framed, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)[1:-1, 1:-1], np.array([x, y])
 
 
@@ -51,12 +50,6 @@ def deepest_path(mask: np.ndarray) -> np.ndarray:
         column = max(column, column - 1, column + 1, key=best[row].__getitem__)
     points = np.array(path[::-1])
     return (points[:, ::-1] if lying else points) + corner
-
-
-def along(path: np.ndarray) -> np.ndarray:
-    """Three points along a line, short of its ends, which often overshoot the subject."""
-    lengths = np.concatenate([[0], np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()])
-    return np.stack([np.interp(np.array([0.2, 0.5, 0.8]) * lengths[-1], lengths, axis) for axis in path.T], axis=1)
 
 
 def roughened(mask: np.ndarray, blur: float, level: float | np.ndarray) -> np.ndarray:

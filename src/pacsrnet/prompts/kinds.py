@@ -11,7 +11,7 @@ from PIL import Image
 from pacsrnet.errors import InputError, unknown
 from pacsrnet.pictures.masks import Marks
 from pacsrnet.pictures.view import View
-from pacsrnet.prompts.geometry import along, deepest_path, deepest_point, depth_inside, roughened
+from pacsrnet.prompts.geometry import deepest_path, deepest_point, depth_inside, roughened
 
 STROKE, SUBJECT, SHADOW_DOT, SHADOW, EVERYTHING = range(5)
 """The channels of the network's input that hold prompts."""
@@ -34,8 +34,6 @@ class Prompt:
     """What it points at."""
     plane: ClassVar[int]
     """The channel of the network's input that holds it. A kind that is no stroke and no mask fills it."""
-    learned: ClassVar[bool] = True
-    """Whether only weights that were trained on it take it."""
 
     @classmethod
     def exact(cls, mask: np.ndarray) -> Self:
@@ -81,8 +79,11 @@ class Stroke(Prompt):
         return self.through([view.point(x, y) for x, y in self.points])
 
     def anchors(self) -> np.ndarray:
-        """Points that lie on what it points at, N x 2 as x and y."""
-        return along(np.array(self.points)) if len(self.points) > 1 else np.array(self.points)
+        """N x 2 points on its target: a dot's own, or three short of a line's ends, which often overshoot."""
+        if len(path := np.array(self.points)) == 1:
+            return path
+        along = np.concatenate([[0], np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()])
+        return np.stack([np.interp(np.array([0.2, 0.5, 0.8]) * along[-1], along, axis) for axis in path.T], axis=1)
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,6 @@ class ShadowMask(MaskPrompt):
 
     kind, flag, noun = "shadow_mask", "--shadow-mask", "shadow mask"
     on, plane = "shadow", SHADOW
-    learned = False
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,6 @@ class Keep(MaskPrompt):
 
     kind, flag, noun = "keep", "--keep", "kept area"
     on = "kept"
-    learned = False
 
 
 KINDS: dict[str, type[Prompt]] = {
@@ -206,24 +205,15 @@ KINDS: dict[str, type[Prompt]] = {
 }
 SUBJECT_KINDS = tuple(name for name, each in KINDS.items() if each.on == "subject")
 """The prompts that point at a subject. The paper has these three."""
-SHADOW_KINDS = tuple(name for name, each in KINDS.items() if each.on == "shadow" and each.learned)
+SHADOW_KINDS = tuple(name for name, each in KINDS.items() if each.on == "shadow" and each is not ShadowMask)
 """The prompts that need no subject."""
 TRAINABLE_KINDS = (*SUBJECT_KINDS, *SHADOW_KINDS, "several", "rough_shadow")
 """What a recipe may name. `several` is more than one prompt in one pass. `rough_shadow` is an inexact shadow mask to
 correct. All weights take an exact `ShadowMask`."""
 
 
-def _class(kind: str) -> type[Prompt]:
-    if kind not in KINDS:
-        raise unknown("prompt kind", kind, KINDS)
-    return KINDS[kind]
-
-
 def exact_prompt(kind: str, mask: np.ndarray) -> Prompt:
     """The evaluation prompt of a kind. `mask` is that of what it points at: the subject or the shadow."""
-    return _class(kind).exact(mask)
-
-
-def hand_prompt(kind: str, mask: np.ndarray, rng: np.random.Generator) -> Prompt:
-    """A training prompt: a dot anywhere on the mask, a short shaky stroke, or a rough mask."""
-    return (ShadowMask if kind == "rough_shadow" else _class(kind)).by_hand(mask, rng)
+    if kind not in KINDS:
+        raise unknown("prompt kind", kind, KINDS)
+    return KINDS[kind].exact(mask)

@@ -16,7 +16,6 @@ from pacsrnet.pictures.view import resize, white
 
 _CELL = 12
 """The side of a piece of borrowed ground, in the view's pixels."""
-_LAB_WEIGHTS = np.array([0.5, 1, 1], np.float32)
 _SMOOTH = 6.0
 """What is coarser than this many of the view's pixels is never borrowed."""
 _OPPONENT = np.array([[0.3, 0.59, 0.11], [0.5, -0.42, -0.08], [-0.17, -0.33, 0.5]], np.float32)
@@ -86,7 +85,7 @@ class Donors:
         self.shifts = {}  # From a cell's top row and left column in the view, how far down and right its donor lies.
         needed = in_cell((relit.support > 0).astype(np.float32))[::_CELL, ::_CELL] > 1e-4
         for top, left in (_CELL * np.argwhere(needed)).tolist() if len(sources) else ():
-            unlike = np.sqrt(np.square(colours - colour[top, left]) @ _LAB_WEIGHTS)
+            unlike = np.sqrt(np.square(colours - colour[top, left]) @ np.array([0.5, 1, 1], np.float32))
             # Scale and focus change with depth, which is up and down the picture, so its own rows count as nearer.
             best = int((unlike + cost + 0.25 * np.hypot(3 * (ys - top), xs - left) / _CELL).argmin())
             cost += np.maximum(abs(ys - ys[best]), abs(xs - xs[best])) < 0.7 * _CELL  # Repeats show.
@@ -145,16 +144,14 @@ def _octave_change(own: np.ndarray, lent: np.ndarray, zones: Zones, octave: int,
     def large(values: np.ndarray) -> np.ndarray:
         return resize(values.astype(np.float32, copy=False), *own.shape[::-1])
 
-    def roots(detail: np.ndarray) -> np.ndarray:
-        return resize(cv2.sqrt(np.abs(detail)), columns, rows)
-
     def typical(root: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """About the median amplitude nearby: square roots keep a few strong lines from counting."""
         return local_mean(root, weights, max(_WINDOW / step, 1.5)) ** 2 + 1e-4
 
-    clear, root = (1 - zones.seam) * zones.ground, roots(own)
+    root, lent_root = (resize(cv2.sqrt(np.abs(detail)), columns, rows) for detail in (own, lent))
+    clear = (1 - zones.seam) * zones.ground
     has = typical(root, clear * zones.relit**2 + 1e-3 * zones.relit)
-    beside, offered = typical(root, clear * np.square((1 - zones.relit) ** 2)), typical(roots(lent), zones.alike)
+    beside, offered = typical(root, clear * np.square((1 - zones.relit) ** 2)), typical(lent_root, zones.alike)
     wants = offered.clip(0.7 * beside, 1.2 * beside)  # Donors lie further off, where the focus may differ.
     usual = np.maximum(has, wants)
     marks = own * (np.abs(own) * large(2 / (_STANDS_OUT * usual)) - 2).clip(0, 1)

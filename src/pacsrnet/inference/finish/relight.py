@@ -1,7 +1,6 @@
 """The network's picture of the ground without the shadow, and its lifting to the photo's own resolution."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
@@ -19,7 +18,7 @@ _BRIGHTER, _LEAST_LIT = 0.01, 0.01
 _COARSE_SHARE = 0.8
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Relit:
     """Float32 arrays at the view's resolution."""
 
@@ -30,31 +29,18 @@ class Relit:
     subject: np.ndarray
     """The share of each pixel that must stay as it is."""
 
-    @cached_property
-    def gain(self) -> np.ndarray:
+    def __post_init__(self) -> None:
+        self.gain = np.log((self.after + FLOOR) / (self.before + FLOOR))
         """The log of the factor for each pixel and colour."""
-        return np.log((self.after + FLOOR) / (self.before + FLOOR))
-
-    @cached_property
-    def lift(self) -> np.ndarray:
+        self.lift = cv2.medianBlur(self.gain.mean(axis=2), 3)
         """The gain of all three colours, without its specks."""
-        return cv2.medianBlur(self.gain.mean(axis=2), 3)
-
-    @cached_property
-    def depth(self) -> np.ndarray:
+        self.depth = cv2.dilate(blurred(self.lift, 1), np.ones((9, 9), np.uint8)).clip(0)
         """The greatest lift nearby: the shadow's full strength."""
-        return cv2.dilate(blurred(self.lift, 1), np.ones((9, 9), np.uint8)).clip(0)
-
-    @cached_property
-    def amount(self) -> np.ndarray:
-        """From 0 to 1: how much of each pixel was in shadow. Unlike a brushed mask, it follows the real edge."""
-        return ramp(self.lift, 0.04, np.maximum(0.2, 0.7 * self.depth)) * self.support
-
-    @cached_property
-    def support(self) -> np.ndarray:
-        """1 on the shadow and its penumbra, fading to exactly 0 a few pixels further out."""
         reach = max(3.0, self.mask.size**0.5 / 20)
-        return ramp(distance_to(shadow_area(self.mask)), reach, reach / 2)
+        self.support = ramp(distance_to(shadow_area(self.mask)), reach, reach / 2)
+        """1 on the shadow and its penumbra, fading to exactly 0 a few pixels further out."""
+        self.amount = ramp(self.lift, 0.04, np.maximum(0.2, 0.7 * self.depth)) * self.support
+        """From 0 to 1: how much of each pixel was in shadow. Unlike a brushed mask, it follows the real edge."""
 
     def lifted(self, place: Place, picture: np.ndarray) -> np.ndarray:
         """The relit picture of a place in the photo: its own `picture` there times a gain, so that its texture stays.

@@ -1,6 +1,7 @@
 """Mending the network's answer at its own resolution: a colour cast, a faint shadow, an outline and faded lines."""
 
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -26,6 +27,8 @@ _STANDS_OUT = 3.0, 5.0
 """The same, in multiples of how much the ground around it varies."""
 _LEAST_LENGTH = 16
 _MOST_DEEPER = 1.8
+
+_lab = partial(cv2.cvtColor, code=cv2.COLOR_RGB2Lab)
 
 
 class Border:
@@ -105,10 +108,6 @@ def _near_zero(colours: np.ndarray, tolerance: float, where: np.ndarray) -> np.n
     weights = np.zeros(where.shape, np.float32)
     weights[where] = np.exp(-np.square(colours[where] / tolerance).sum(axis=1))
     return weights
-
-
-def _lab(picture: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(picture, cv2.COLOR_RGB2Lab)
 
 
 def with_lines(relit: Relit) -> Relit:

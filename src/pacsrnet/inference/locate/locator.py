@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from pacsrnet.inference.locate.extent import settled
-from pacsrnet.inference.locate.subjects import OnBackground, Segment, is_background
+from pacsrnet.inference.locate.segmenter import OnBackground, Segment, is_background
 from pacsrnet.inference.network import Maps, Network
 from pacsrnet.inference.result import NoticeKind
 from pacsrnet.inference.settings import Settings
@@ -85,7 +85,7 @@ class Locator:
         view = self._whole()
         maps, strokes = self._both_ways(view, prompts), [each for each in prompts if isinstance(each, Stroke)]
         given = [np.asarray(each.mask) for each in prompts if isinstance(each, SubjectMask)]
-        guessed = [self._full_size(_piece(maps, view, each)) for each in strokes if each.on == "subject"]
+        guessed = [self._guess(maps, view, each)[1] for each in strokes if each.on == "subject"]
         subject, spared = (np.any(masks, axis=0) if masks else None for masks in (given + guessed, given))
         return Finding(Shadow(view, maps.shadow, [each.moved(view) for each in prompts]), subject, spared)
 
@@ -100,13 +100,18 @@ class Locator:
     def _unsegmented(self, prompt: Stroke) -> Finding:
         """The network's own map of the subject tells its size."""
         view = whole(self.pixels.shape, round(_GUESS * self.usage.zoom))
-        if is_background(piece := _piece(self._both_ways(view, [prompt]), view, prompt)):
+        (piece, subject), points = self._guess(self._both_ways(view, [prompt]), view, prompt), prompt.anchors()
+        if is_background(piece):
             raise OnBackground
-        subject, points = self._full_size(piece), prompt.anchors()
         marked = Box(*points.min(axis=0), *np.ptp(points, axis=0))
         usual = marked.square(max(1.1 * marked.side, 0.3 * max(self.pixels.shape)))
         shadow = self._cast_by(prompt, Box.around(subject).joined(marked) if subject.any() else usual)
         return Finding(self._close(shadow), subject)
+
+    def _guess(self, maps: Maps, view: View, prompt: Stroke) -> tuple[np.ndarray, np.ndarray]:
+        """What the network takes for the subject under a stroke: in a view of the whole photo, and at full size."""
+        piece = pieces_under(maps.subject >= 0.5, prompt.moved(view).anchors())
+        return piece, cv2.resize(piece * np.uint8(255), (view.width, view.height)) >= 128
 
     def _cast_by(self, prompt: Prompt, subject: Box, rough: bool = False) -> Shadow | None:
         """A first look, wide enough for the shadow, then closer ones at the subject and what the first has found.
@@ -203,14 +208,6 @@ class Locator:
             return None
         view = self._close_view(Box.around(area, shadow.view))
         return Shadow(view, shadow.view.carried(shadow.mask, view))
-
-    def _full_size(self, piece: np.ndarray) -> np.ndarray:
-        return cv2.resize(piece * np.uint8(255), self.pixels.shape[1::-1]) >= 128
-
-
-def _piece(maps: Maps, view: View, prompt: Stroke) -> np.ndarray:
-    """The network's guess at the subject under a stroke."""
-    return pieces_under(maps.subject >= 0.5, prompt.moved(view).anchors())
 
 
 def _mean(looks: Sequence[tuple[View, Maps]]) -> tuple[View, Maps]:
