@@ -1,4 +1,5 @@
-# The recipe behind the shipped weights, for one GPU: photographic scenes, mixed with the real pairs of `--data`.
+# For one GPU: photographic scenes, mixed with the real pairs of `--data`. A prototype of this recipe trained the
+# shipped weights, so it will not repeat them bit for bit (docs/model-card.md).
 # docs/scenes.md explains it, and has the whole command with the optional folders of pictures.
 model:
   stride: 2
