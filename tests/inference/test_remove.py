@@ -13,9 +13,9 @@ from helpers import box, ground, run, save, shaded
 from PIL import Image
 
 from pacsrnet import AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowMask, ShadowRemover, SubjectMask
-from pacsrnet.cli.results import evaluate
 from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.evaluation.methods import NetworkAlone
+from pacsrnet.evaluation.scoring import score_weights
 from pacsrnet.models.weights import SHIPPED
 from pacsrnet.prompts.geometry import deepest_point
 from pacsrnet.prompts.kinds import exact_prompt
@@ -140,11 +140,11 @@ def test_bf16_scores_within_a_tenth_of_a_decibel(remover):
         NetworkAlone(replace(remover.weights, usage=replace(remover.weights.usage, size=96, prompts=["subject"]))),
         SceneSplit("val", 12, 96).held_out(),
     )
-    exact = evaluate("", method, held_out, native=True).summary["rows"]
+    exact = score_weights("", method, held_out, native=True).rows
     with torch.autocast("cpu", torch.bfloat16):
-        mixed = evaluate("", method, held_out, native=True).summary["rows"]
-    assert mixed["input"] == exact["input"] and exact["subject"]["all"]["psnr"] > exact["input"]["all"]["psnr"] + 2
-    assert mixed["subject"]["all"]["psnr"] == pytest.approx(exact["subject"]["all"]["psnr"], abs=0.1)
+        mixed = score_weights("", method, held_out, native=True).rows
+    assert mixed["input"] == exact["input"] and exact["subject"]["all.psnr"] > exact["input"]["all.psnr"] + 2
+    assert mixed["subject"]["all.psnr"] == pytest.approx(exact["subject"]["all.psnr"], abs=0.1)
 
 
 def test_the_shipped_weights_fit_the_package():
