@@ -1,8 +1,10 @@
-"""Parts that a YAML file names by `_target_`: ours, or the user's own."""
+"""Parts that a YAML file names by `_target_`: ours, or the user's own. And the settings beside them."""
 
 import inspect
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import field
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -78,3 +80,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def setting(default: T, least: float = 0, most: float = math.inf, among: Sequence[str] = (), free: bool = False) -> T:
+    """A field of the configuration, with its range or its choices. A `free` one does not affect results."""
+    return field(default=default, metadata={"range": (least, most), "among": among, "free": free})

@@ -19,8 +19,7 @@ from pacsrnet.data.augment import exposure_matched
 from pacsrnet.data.batch import Loaded
 from pacsrnet.data.sample import Sample
 from pacsrnet.data.scenes.photographic import source
-from pacsrnet.data.scenes.photographic.imaging import UNCHANGED, Shot, expose, random_imaging
-from pacsrnet.data.scenes.photographic.lighting import Light
+from pacsrnet.data.scenes.photographic.imaging import UNCHANGED, Light, Shot, expose, random_imaging
 from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.data.stream import TrainingStream
 from pacsrnet.data.training_data import TrainingData

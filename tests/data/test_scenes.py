@@ -6,7 +6,7 @@ from helpers import box, ground, shaded
 
 from pacsrnet.data.config import DataConfig, ScenesConfig
 from pacsrnet.data.folders.folder import open_folder
-from pacsrnet.data.folders.pair import derive_mask
+from pacsrnet.data.folders.pairs import derive_mask
 from pacsrnet.data.sample import Sample, one_shadow
 from pacsrnet.data.scenes import plain
 from pacsrnet.data.scenes.split import SceneSplit

@@ -10,13 +10,12 @@ from scipy import ndimage
 from pacsrnet import evaluation
 from pacsrnet.data.sample import Sample
 from pacsrnet.evaluation import metrics
-from pacsrnet.evaluation.evaluator import Evaluator
+from pacsrnet.evaluation.evaluator import Answer, Evaluator
 from pacsrnet.evaluation.methods import NetworkAlone, cost
-from pacsrnet.evaluation.questions import Answer
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Usage, Weights
-from pacsrnet.reporting.comparison import paired_difference
+from pacsrnet.reporting.tables import paired_difference
 
 REAL_DATA = ROOT.parent / "shared" / "data"
 

@@ -11,8 +11,6 @@ from pathlib import Path
 import pytest
 from helpers import PACSRNET, ROOT, TINY, read, write_istd
 
-from pacsrnet.launch.slurm.requeue import may_requeue
-
 PRELUDE = f"""
 set -eu
 command=({shlex.join(PACSRNET)})
@@ -130,12 +128,20 @@ def test_the_table_job_takes_nothing_that_belongs_to_the_array(cli):
     assert (array["--array"], table["--partition"], table.get("--gres")) == ("0-3%3", "cpu", None)
 
 
-def test_only_attempts_without_a_new_checkpoint_count_towards_giving_up(tmp_path):
-    state = tmp_path / "state.json"
-    assert may_requeue(tmp_path, state) and may_requeue(tmp_path, state)
-    (tmp_path / "checkpoints").mkdir()
-    (tmp_path / "checkpoints/step-00000004.ckpt").touch()
-    assert [may_requeue(tmp_path, state) for _ in range(4)] == [True, True, True, False]
+def test_only_attempts_without_a_new_checkpoint_count_towards_giving_up(cli):
+    script = cli("submit", "full", "--recipe=smoke", "--run-dir=run", "--dry-run").ok().out
+    Path(re.search(r"^job=(.*)", script, re.MULTILINE)[1]).mkdir(parents=True)
+    slurm = 'SLURM_JOB_ID=7; srun() { touch "$PACSRNET_REQUEUE_FLAG"; }; scontrol() { echo "scontrol $*"; exit; }\n'
+
+    def requeues():
+        done = subprocess.run(["bash", "-c", slurm + script], capture_output=True, text=True)
+        assert (done.returncode, "made no progress" in done.stderr) in ((0, False), (1, True))
+        return "scontrol requeue 7" in done.stdout
+
+    assert [requeues() for _ in range(3)] == [True, True, False]
+    Path("run/checkpoints").mkdir()
+    Path("run/checkpoints/step-00000004.ckpt").touch()
+    assert [requeues() for _ in range(4)] == [True, True, True, False]
 
 
 @on_slurm

@@ -28,9 +28,8 @@ from pacsrnet.data.config import DataConfig
 from pacsrnet.data.folders.export import export_scenes
 from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.data.training_data import TrainingData
-from pacsrnet.evaluation.evaluator import Evaluator
+from pacsrnet.evaluation.evaluator import Answer, Evaluator
 from pacsrnet.evaluation.methods import cost
-from pacsrnet.evaluation.questions import Answer
 from pacsrnet.models.baselines.convert import RELEASES
 from pacsrnet.models.folding import folded
 from pacsrnet.models.removal import RemovalModule

@@ -3,17 +3,14 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-if TYPE_CHECKING:
-    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
-else:
-    Commands = object
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
-    """Add a command. Its function's docstring is its help."""
-    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+def command(commands: Commands, name: str, run: Callable[..., None], text: str = "") -> argparse.ArgumentParser:
+    """Add a command. Its help is `text`, or else its function's docstring."""
+    parser = commands.add_parser(name, help=text or run.__doc__, description=text or run.__doc__)
     parser.set_defaults(run=run)
     return parser
 

@@ -64,17 +64,12 @@ def check(args: argparse.Namespace) -> None:
     folder = Folder(args.folder)
     print(f"Layout: {folder.kind}, in {folder.root}")
     print(f"Pairs: {len(folder.pairs)} ({folder.counts()}), of {len(set(folder.groups))} different photos or scenes")
-    print(
-        f"Fingerprint: {folder.fingerprint}",
-        *(n for n in folder.notes + folder.drawn if n.kind != "remark"),
-        sep="\n",
-    )
+    notes = [note for note in folder.notes + folder.drawn if note.kind != "remark"]
+    print(f"Fingerprint: {folder.fingerprint}", *notes, sep="\n")
     if folder.unused:
         print(f"Not used:{listed(folder.unused, len(folder.unused))}")
-    leaks = [text + listed(names, 5) for text, names in folder.leaks().items()]
-    print(
-        *leaks or ["No leaks: by names and perceptual hashes, this folder's splits share no photo or scene."], sep="\n"
-    )
+    leaks = "\n".join(text + listed(names, 5) for text, names in folder.leaks().items())
+    print(leaks or "No leaks: by names and perceptual hashes, this folder's splits share no photo or scene.")
     if folder.problems:
         print(f"Faults:{listed(folder.problems, len(folder.problems))}")
         raise InputError(f"{args.folder} has {len(folder.problems)} fault(s), listed above.")
@@ -90,7 +85,7 @@ def export(args: argparse.Namespace) -> None:
     """Write a dataset in the ISTD layout, which the baselines read."""
     from pacsrnet.data.folders.export import export_istd
     from pacsrnet.data.folders.folder import open_folder
-    from pacsrnet.data.folders.parts import SPLITS
+    from pacsrnet.data.folders.splits import SPLITS
 
     folder = open_folder(args.folder)
     splits = [args.split] if args.split else [split for split in SPLITS if folder.indices(split)]

@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,11 +18,16 @@ from pacsrnet.errors import InputError
 if TYPE_CHECKING:
     from pacsrnet.launch.grid import Grid
 
-GRIDS = ("ablate", "sweep", "baselines")
-_GRID_EXAMPLE = "train.max_steps=500; train.learning_rate=0.001,0.01 tries each value"
+GRIDS = {
+    "ablate": "Train the base and every ablation over several seeds, and compare them.",
+    "sweep": "Train several experiments, values of keys and seeds, and compare them.",
+    "baselines": "Train the paper's five baselines and both of its models, and make its Table 1.",
+}
+_EXAMPLE = "train.max_steps=500"
+_GRID_EXAMPLE = f"{_EXAMPLE}; train.learning_rate=0.001,0.01 tries each value"
 
 
-def _add_run(parser: argparse.ArgumentParser, example: str = "train.max_steps=500") -> None:
+def _add_run(parser: argparse.ArgumentParser, example: str = _EXAMPLE) -> None:
     """What every command that trains takes."""
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=f"settings, as in {example}")
     parser.add_argument("--data", type=Path, action=Once, metavar="DIR", help="default: the built-in scenes")
@@ -41,14 +47,12 @@ def _add_run(parser: argparse.ArgumentParser, example: str = "train.max_steps=50
     parser.set_defaults(other_code="refuse")
 
 
-def _add_grid(parser: argparse.ArgumentParser) -> None:
+def _add_grid(parser: argparse.ArgumentParser, ablations: bool) -> None:
     parser.add_argument("--seeds", type=at_least(1), metavar="N", help="seeds per row (default: 3 to ablate, else 1)")
     parser.add_argument("--parallel", type=at_least(1), metavar="N", help="at most this many runs at once")
-
-
-def _add_ablations(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--base", metavar="EXP", help="what the ablations are compared with (default: full)")
-    parser.add_argument("--only", metavar="A,B", help="train these ablations and the base; finished rows stay")
+    if ablations:
+        parser.add_argument("--base", metavar="EXP", help="what the ablations are compared with (default: full)")
+        parser.add_argument("--only", metavar="A,B", help="train these ablations and the base; finished rows stay")
 
 
 def _gpus(text: str) -> tuple[str | None, int]:
@@ -68,19 +72,12 @@ def register(commands: Commands) -> None:
 
     command(commands, "init", init).add_argument("folder", type=Path, metavar="DIR")
 
-    parser = command(commands, "ablate", ablate)
-    _add_run(parser)
-    _add_grid(parser)
-    _add_ablations(parser)
-
-    parser = command(commands, "sweep", sweep)
-    parser.add_argument("experiments", metavar="EXP[,EXP...]", help="experiments' names or YAML files")
-    _add_run(parser, _GRID_EXAMPLE)
-    _add_grid(parser)
-
-    parser = command(commands, "baselines", baselines)
-    _add_run(parser)
-    _add_grid(parser)
+    for name, text in GRIDS.items():
+        parser = command(commands, name, partial(_run_grid, name), text)
+        if name == "sweep":
+            parser.add_argument("experiments", metavar="EXP[,EXP...]", help="experiments' names or YAML files")
+        _add_run(parser, _GRID_EXAMPLE if name == "sweep" else _EXAMPLE)
+        _add_grid(parser, ablations=name == "ablate")
 
     parser = command(commands, "compare", compare)
     parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
@@ -93,8 +90,7 @@ def register(commands: Commands) -> None:
     parser = command(commands, "submit", submit)
     parser.add_argument("experiment", metavar="WHAT", help="an experiment, ablate, baselines, or sweep EXP[,EXP...]")
     _add_run(parser)
-    _add_grid(parser)
-    _add_ablations(parser)
+    _add_grid(parser, ablations=True)
     parser.add_argument("--nodes", type=at_least(1), default=1, metavar="N")
     parser.add_argument(
         "--gpus",
@@ -135,8 +131,8 @@ def train(args: argparse.Namespace) -> None:
     try:
         train(config, args.run_dir, args.other_code, args.expect)
     except InputError as error:
-        if args.expect and not follows and Run(args.run_dir).state() != "running":  # Its launcher cannot see why.
-            Run(args.run_dir).update(status="failed", error=str(error))
+        if args.expect and not follows and Run(args.run_dir).state() not in ("running", "finished"):
+            Run(args.run_dir).update(status="failed", error=str(error))  # Its launcher cannot see why.
         raise
     except Stopped as stop:
         if stop.signal == signal.SIGUSR1 and REQUEUE_FLAG in os.environ:
@@ -177,28 +173,13 @@ def _grid_of(name: str, args: argparse.Namespace) -> "Grid":
     return key_grid(name, experiments, args.seeds, *settings)
 
 
-def _run(name: str, args: argparse.Namespace) -> None:
+def _run_grid(name: str, args: argparse.Namespace) -> None:
     grid = _grid_of(name, args)
 
     from pacsrnet.launch.local import run_sweep
     from pacsrnet.launch.sweep import plan_sweep
 
     run_sweep(plan_sweep(grid, args.run_dir, args.other_code), args.parallel)
-
-
-def ablate(args: argparse.Namespace) -> None:
-    """Train the base and every ablation over several seeds, and compare them."""
-    _run("ablate", args)
-
-
-def sweep(args: argparse.Namespace) -> None:
-    """Train several experiments, values of keys and seeds, and compare them."""
-    _run("sweep", args)
-
-
-def baselines(args: argparse.Namespace) -> None:
-    """Train the paper's five baselines and both of its models, and make its Table 1."""
-    _run("baselines", args)
 
 
 def compare(args: argparse.Namespace) -> None:

@@ -163,9 +163,12 @@ def report(args: argparse.Namespace) -> None:
 
 def convert(args: argparse.Namespace) -> None:
     """Turn a baseline's released checkpoint into a weights file."""
-    from pacsrnet.models.baselines.convert import write_converted
+    from pacsrnet.models.baselines.convert import convert
+    from pacsrnet.models.weights import read_weights
 
-    write_converted(args.method, args.checkpoint, args.output)
+    weights, way_out = convert(args.method, args.checkpoint), "Name another file with -o."
+    refuse_overwrite(args.output, way_out, lambda old: read_weights(old)[0]["origin"] == weights.origin)
+    weights.save(args.output)
     print(f"Wrote {args.output}.")
 
 

@@ -39,20 +39,13 @@ class Layer(NamedTuple):
 def named_files(*folders: str) -> dict[str, Path]:
     """The YAML files by name. Those in the working directory's folders take the place of built-in ones."""
     places = [root / folder for root in (PRESETS, Path.cwd()) for folder in folders]
-    return {name: path for place in places for name, path in yaml_files(place).items()}
-
-
-def yaml_files(folder: Path) -> dict[str, Path]:
-    return {path.stem: path for path in files_in(folder, _YAML)} if folder.is_dir() else {}
+    return {path.stem: path for place in places if place.is_dir() for path in files_in(place, _YAML)}
 
 
 def find(what: str, name: str, beside: Path = Path()) -> Path:
     """The file that a name or a path means."""
-    known = (
-        named_files(RECIPES)
-        if what == "recipe"
-        else named_files(EXPERIMENTS, BASELINES, ABLATIONS, f"{ABLATIONS}/optional")
-    )
+    folders = [RECIPES] if what == "recipe" else [EXPERIMENTS, BASELINES, ABLATIONS, f"{ABLATIONS}/optional"]
+    known = named_files(*folders)
     if Path(name).suffix.lower() not in _YAML and name in known:
         return known[name]
     for path in (beside / name, Path(name), beside / f"{name}.yaml"):

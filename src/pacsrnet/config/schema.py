@@ -1,21 +1,22 @@
 """Every setting, with its type and default. `docs/configuration.md` explains them."""
 
-import math
 import re
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any
 
 from pacsrnet.data.config import PATHS, DataConfig
 from pacsrnet.errors import InputError, check_range, unknown
 from pacsrnet.formats import RUN
 from pacsrnet.models.config import OUR_PARTS, ModelConfig
-from pacsrnet.parts import TARGET, Part, find_class, flatten, is_within, module_of, takes_config
+from pacsrnet.parts import TARGET, Part, find_class, flatten, is_within, module_of, setting, takes_config
+from pacsrnet.prompts.kinds import SUBJECT_KINDS
 
 
 @dataclass
 class LossConfig:
     removal_weight: float = 3.0
-    removal: str = "charbonnier"
+    removal: str = setting("charbonnier", among=("charbonnier", "rmse"))
     edge_weight: float = 0.0
     cast_weight: float = 0.0
     dice_weight: float = 0.0
@@ -26,35 +27,35 @@ class LossConfig:
 
 @dataclass
 class TrainConfig:
-    max_steps: int = 1000
-    batch_size: int = 8
-    optimizer: str = "adamw"
+    max_steps: int = setting(1000, least=1)
+    batch_size: int = setting(8, least=1)
+    optimizer: str = setting("adamw", among=("adamw", "muon"))
     learning_rate: float = 2e-4
     weight_decay: float = 0.0
-    warmup: float = 0.02
-    schedule: str = "cosine"
+    warmup: float = setting(0.02, most=1)
+    schedule: str = setting("cosine", among=("cosine", "trapezoid"))
     gradient_clip: float = 1.0
-    average_decay: float = 0.999
-    validations: int = 10
-    init_from: str | None = None
-    precision: str = "auto"
-    checkpoint_every: int = 500
-    accelerator: str = "auto"
-    devices: int | None = None
-    nodes: int = 1
-    device_batch_size: int | None = None
-    workers: int | None = None
-    compile: bool | None = None
-    activation_checkpointing: bool = False
-    log_every: int = 20
-    tensorboard: bool = False
+    average_decay: float = setting(0.999, most=1)
+    validations: int = setting(10, least=1)
+    init_from: str | None = setting(None, free=True)
+    precision: str = setting("auto", among=("auto", "32-true", "bf16-mixed", "16-mixed"))
+    checkpoint_every: int = setting(500, least=1, free=True)
+    accelerator: str = setting("auto", among=("auto", "cpu", "cuda"), free=True)
+    devices: int | None = setting(None, least=1, free=True)
+    nodes: int = setting(1, least=1, free=True)
+    device_batch_size: int | None = setting(None, least=1, free=True)
+    workers: int | None = setting(None, free=True)
+    compile: bool | None = setting(None, free=True)
+    activation_checkpointing: bool = setting(False, free=True)
+    log_every: int = setting(20, least=1, free=True)
+    tensorboard: bool = setting(False, free=True)
     callbacks: dict[str, Any] = field(default_factory=dict)
     loggers: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
 class WandbConfig:
-    mode: str = "auto"
+    mode: str = setting("auto", among=("auto", "offline", "disabled"))
     project: str = "pacsrnet"
     entity: str | None = None
     group: str | None = None
@@ -62,10 +63,10 @@ class WandbConfig:
 
 @dataclass
 class Config:
-    format: int = RUN
-    name: str = ""
-    recipe: str = ""
-    seed: int = 0
+    format: int = setting(RUN, free=True)
+    name: str = setting("", free=True)
+    recipe: str = setting("", free=True)
+    seed: int = setting(0, most=2**32 - 1)
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     data: DataConfig = field(default_factory=DataConfig)
@@ -79,7 +80,8 @@ class Config:
     def result_settings(self) -> dict[str, Any]:
         """The settings that affect results. Files count by their content, which the run's identity adds."""
         free = ("wandb.", "train.loggers.")
-        return {key: value for key, value in self.flat().items() if key not in _FREE and not key.startswith(free)}
+        settings = {f"data.prompts.{kind}": 0.0 for kind in SUBJECT_KINDS} | self.flat()  # Left out is not the default.
+        return {key: value for key, value in settings.items() if key not in _FREE and not key.startswith(free)}
 
     def effective_settings(self) -> dict[str, Any]:
         """`result_settings`, without those that cannot act because the part that reads them is not built."""
@@ -118,9 +120,8 @@ class Config:
 
     def outside_modules(self) -> list[str]:
         """The modules, other than ours, that the parts come from."""
-        return sorted(
-            {module for module in map(module_of, self.parts().values()) if not is_within(module, ["pacsrnet"])}
-        )
+        modules = set(map(module_of, self.parts().values()))
+        return sorted(module for module in modules if not is_within(module, ["pacsrnet"]))
 
     def check(self) -> None:
         self.model.check()
@@ -137,48 +138,26 @@ class Config:
                 f"wandb.project={self.wandb.project} must have up to 128 characters, and none of / \\ # ? % or :. "
                 "A team goes in wandb.entity, as in wandb.entity=lab wandb.project=shadows."
             )
-        settings = self.flat()
-        for key, choices in _CHOICES.items():
-            if settings[key] not in choices:
-                raise unknown(f"value for {key}:", settings[key], choices)
-        for key, value in settings.items():
+        for key, value in self.flat().items():
+            rule = _RULES.get(key, {})
+            if rule.get("among") and value not in rule["among"]:
+                raise unknown(f"value for {key}:", value, rule["among"])
             if type(value) in (int, float) and not is_within(key, PART_KEYS):
-                check_range(key, value, *_RANGES.get(key, ()))
+                check_range(key, value, *rule.get("range", ()))
 
 
 PART_KEYS = (*(f"model.{name}" for name in OUR_PARTS), "loss.extra", "train.callbacks", "train.loggers")
 """Below these, the keys are a class's arguments, which the schema does not know."""
-_LOGGED = (
-    "removal",
-    "prediction",
-    "auxiliary",
-    "total",
-    "learning_rate",
-    "gradient_norm",
-    "samples_per_second",
-    "step",
-)
-_FREE = {"format", "name", "recipe", *PATHS, "train.init_from"} | {
-    f"train.{key}"
-    for key in (
-        *("checkpoint_every", "accelerator", "devices", "nodes", "device_batch_size", "workers"),
-        *("compile", "activation_checkpointing", "log_every", "tensorboard"),
-    )
-}
-_CHOICES = {
-    "loss.removal": ("charbonnier", "rmse"),
-    "train.optimizer": ("adamw", "muon"),
-    "train.schedule": ("cosine", "trapezoid"),
-    "train.precision": ("auto", "32-true", "bf16-mixed", "16-mixed"),
-    "train.accelerator": ("auto", "cpu", "cuda"),
-    "wandb.mode": ("auto", "offline", "disabled"),
-}
-_COUNTS = (
-    *("max_steps", "batch_size", "validations", "checkpoint_every", "devices", "nodes", "device_batch_size"),
-    "log_every",
-)
-_RANGES: dict[str, tuple[float, float]] = {
-    **{f"train.{key}": (1, math.inf) for key in _COUNTS},
-    **dict.fromkeys(("train.warmup", "train.average_decay"), (0, 1)),
-    "seed": (0, 2**32 - 1),
-}
+_TERMS = ("removal", "prediction", "auxiliary", "total")
+_LOGGED = (*_TERMS, "learning_rate", "gradient_norm", "samples_per_second", "step")
+
+
+def _rules(section: Any, prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """What `setting` says of each key."""
+    for each in fields(section):
+        yield prefix + each.name, each.metadata
+        yield from _rules(each.type, f"{prefix}{each.name}.") if is_dataclass(each.type) else ()
+
+
+_RULES = dict(_rules(Config))
+_FREE = {*PATHS, *(key for key, rule in _RULES.items() if rule.get("free"))}

@@ -50,3 +50,8 @@ class Frame:
 def subject_mask(cover: np.ndarray) -> np.ndarray:
     """From 8-bit cover. A subject too thin to cover half a pixel keeps its strongest, so that it can be prompted."""
     return cover >= np.clip(cover.max(), 1, 128)
+
+
+def smooth_field(rng: np.random.Generator, cells: int, size: int) -> np.ndarray:
+    """size x size values of about unit variance, which change over `cells` steps across the picture."""
+    return cv2.resize(rng.standard_normal((cells, cells), np.float32), (size, size), interpolation=cv2.INTER_CUBIC)

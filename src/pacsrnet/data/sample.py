@@ -1,6 +1,6 @@
-"""The one sample type, the splits that hold samples, and their order in training."""
+"""The one sample type, the splits that hold samples, their order in training, and their leaks into one another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Protocol
@@ -10,6 +10,11 @@ import numpy as np
 
 from pacsrnet.errors import Note
 from pacsrnet.pictures.regions import distance_to
+
+NEAR = 8
+"""Perceptual hashes that differ in at most this many of their 64 bits mark near-duplicates."""
+Seen = dict[str, Any]
+"""One dataset's `name` and `fingerprint`, and the perceptual hashes of its `train` and `val` pictures, in hex."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,3 +91,21 @@ def _epoch(seed: int, epoch: int, count: int) -> np.ndarray:
 def evenly_spaced(length: int, most: int | None) -> list[int]:
     """At most that many evenly spaced places."""
     return np.linspace(0, length - 1, min(most or length, length)).round().astype(int).tolist()
+
+
+def seen(name: str, fingerprint: str = "", train: Iterable[int] = (), val: Iterable[int] = ()) -> Seen:
+    train_looks, val_looks = ("".join(f"{look:016x}" for look in sorted(set(looks))) for looks in (train, val))
+    return {"name": name, "fingerprint": fingerprint, "train": train_looks, "val": val_looks}
+
+
+UNRECORDED = seen("data that is not recorded")
+
+
+def leaked(looks: Sequence[Sequence[int]], trained_on: Sequence[Seen]) -> dict[str, int]:
+    """Of samples with these hashes, how many have one near that of a picture that trained, or that validated."""
+    counts = {}
+    for split in ("train", "val"):
+        known = np.frombuffer(bytes.fromhex("".join(data[split] for data in trained_on)), ">u8").astype(np.uint64)
+        near = {look for look in set().union(*looks) if (np.bitwise_count(known ^ np.uint64(look)) <= NEAR).any()}
+        counts[split] = sum(not near.isdisjoint(each) for each in looks)
+    return {split: count for split, count in counts.items() if count}

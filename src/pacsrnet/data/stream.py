@@ -14,10 +14,10 @@ from torch.utils.data import Dataset
 from pacsrnet.data.augment import Augmentation, exposure_matched, varied
 from pacsrnet.data.batch import Loaded
 from pacsrnet.data.config import DataConfig
+from pacsrnet.data.framing import smooth_field
 from pacsrnet.data.sample import Sample, Split, one_shadow, shuffled_index
 from pacsrnet.data.scenes.photographic.imaging import UNCHANGED, Shot, random_imaging
 from pacsrnet.data.scenes.photographic.source import Unlit
-from pacsrnet.data.scenes.surfaces import smooth_field
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC
 from pacsrnet.prompts.encode import NEARNESS, encode
 from pacsrnet.prompts.geometry import roughened
@@ -114,16 +114,9 @@ class TrainingStream(Dataset[Loaded]):
             marked = soft if rng.random() < 0.6 else soft >= 0.5  # A predicted mask is soft.
         prompts = [ShadowMask(marked >= 0.5)] if mask_alone else self._by_hand(kind, sample, rng)
 
-        planes, others = (
-            encode(prompts, *nothing.shape),
-            nothing if sample.other_shadows is None else sample.other_shadows,
-        )
-        masks = [
-            *(planes[:NEARNESS] > 0),
-            sample.shadow,
-            sample.shadow | others,
-            np.any([nothing, *sample.subjects], 0),
-        ]
+        planes = encode(prompts, *nothing.shape)
+        all_shadows = sample.shadow if sample.other_shadows is None else sample.shadow | sample.other_shadows
+        masks = [*(planes[:NEARNESS] > 0), sample.shadow, all_shadows, np.any([nothing, *sample.subjects], 0)]
         return Loaded(
             layers=torch.from_numpy(shot.layers),
             settings=torch.from_numpy(shot.settings),

@@ -7,12 +7,11 @@ import numpy as np
 
 from pacsrnet.data.config import DataConfig
 from pacsrnet.data.folders.folder import open_folder
-from pacsrnet.data.leaks import Seen, seen
-from pacsrnet.data.sample import Split
-from pacsrnet.data.scenes.assets import Assets
+from pacsrnet.data.sample import Seen, Split, seen
 from pacsrnet.data.scenes.photographic.source import PhotographicScenes
 from pacsrnet.data.scenes.plain import PlainScenes
 from pacsrnet.data.scenes.split import NAME, SceneSplit, look
+from pacsrnet.data.scenes.surfaces import Assets
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC
 from pacsrnet.data.stream import Shuffled, Source, TrainingStream, frequencies
 from pacsrnet.errors import InputError

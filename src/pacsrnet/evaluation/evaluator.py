@@ -1,25 +1,92 @@
-"""The one evaluator. It serves validation, the end of a run, `eval` and `score`."""
+"""The one evaluator, and what it asks a method. It serves validation, the end of a run, `eval` and `score`."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pacsrnet.data.sample import Sample
+from pacsrnet.data.sample import Sample, one_shadow
 from pacsrnet.evaluation import metrics
 from pacsrnet.evaluation.metrics import REGIONS, Weighted
-from pacsrnet.evaluation.questions import Answer, Method, questions
+from pacsrnet.prompts.geometry import deepest_point
+from pacsrnet.prompts.kinds import SUBJECT_KINDS, AllShadows, Dot, Prompt, ShadowMask, exact_prompt
+
+if TYPE_CHECKING:
+    from pacsrnet.models.weights import Weights
 
 RESAMPLES = 1000
 T = TypeVar("T")
 CPU_PIXELS, GPU_PIXELS = 2**17, 2**20
 """Per batch. A CPU is fastest on what stays in its cache."""
 _BY_REGION = {"psnr": metrics.psnr, "ssim": metrics.ssim, "lab_mae": metrics.lab_mae}
+CLICK_ERRORS = (1, 2, 4, 8)
+"""How far imprecise clicks land from the exact dot, in percent of the picture's longer side."""
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    row: str
+    sample: Sample
+    prompt: Prompt
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """What a method made of a sample. Tensors may stay on the device that made them."""
+
+    row: str
+    sample: Sample
+    image: Tensor | np.ndarray
+    """HxWx3 uint8."""
+    mask: Tensor | np.ndarray | None = None
+    """The predicted probability of shadow, HxW at the sample's size."""
+
+
+class Method(Protocol):
+    @property
+    def scored(self) -> str:
+        """What scores files call it."""
+
+    @property
+    def weights(self) -> "Weights": ...
+
+    def answer(self, asked: Sequence[Question]) -> list[Answer]:
+        """One answer to each question, in order."""
+
+
+def questions(sample: Sample, kinds: Sequence[str]) -> Iterator[Question]:
+    """The `true_mask` row, then the evaluation prompt of each of `kinds` that the sample has a target for."""
+    guide: Prompt = ShadowMask(sample.shadow)
+    if sample.subjects and "subject" in kinds:
+        guide = exact_prompt("subject", sample.subjects[0])
+    elif not sample.subjects and "all_shadows" in kinds:
+        guide = AllShadows()
+    yield Question("true_mask", sample, guide)
+    for kind in SUBJECT_KINDS if sample.subjects else ():
+        if kind in kinds:
+            yield Question(kind, sample, exact_prompt(kind, sample.subjects[0]))
+    if "all_shadows" in kinds and not sample.subjects:
+        yield Question("all_shadows", sample, AllShadows())
+    if "shadow_dot" in kinds and sample.shadow.any():
+        single = sample if sample.subjects else one_shadow(sample)
+        yield Question("shadow_dot", single, exact_prompt("shadow_dot", single.shadow))
+
+
+def imprecise_clicks(sample: Sample) -> Iterator[Question]:
+    """The exact dot moved in a direction that the sample's name fixes. Far ones often miss the subject."""
+    (x, y), (height, width) = deepest_point(sample.subjects[0]), sample.shadow.shape
+    angle = np.random.default_rng(zlib.crc32(ascii(sample.name).encode())).uniform(0, 2 * np.pi)
+    for percent in CLICK_ERRORS:
+        reach = max(height, width) * percent / 100
+        moved = np.clip([x + reach * np.cos(angle), y + reach * np.sin(angle)], 0, [width - 1, height - 1])
+        yield Question(str(percent), sample, Dot(*moved.tolist()))
 
 
 class Tally:
@@ -36,10 +103,8 @@ class Tally:
         self._terms = [torch.zeros(2, 0, len(self.keys), dtype=torch.float64, device=device)]
 
     def add(self, samples: Sequence[Sample], measured: dict[str, Weighted]) -> None:
-        values, weights = (
-            torch.cat([measured[key][part].double() for key in self.keys], dim=1)
-            for part in range(len(Weighted._fields))
-        )
+        values = torch.cat([measured[key].values.double() for key in self.keys], dim=1)
+        weights = torch.cat([measured[key].weights.double() for key in self.keys], dim=1)
         self._terms.append(torch.stack([torch.where(weights > 0, values, 0), weights]))
         self.names += [sample.name for sample in samples]
         self.photos += [sample.photo or sample.name for sample in samples]

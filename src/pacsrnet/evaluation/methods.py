@@ -14,8 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from pacsrnet.data.sample import Sample
 from pacsrnet.evaluation import metrics
-from pacsrnet.evaluation.evaluator import batches, stacked
-from pacsrnet.evaluation.questions import Answer, Question
+from pacsrnet.evaluation.evaluator import Answer, Question, batches, stacked
 from pacsrnet.models.folding import folded
 from pacsrnet.models.pacsrnet import Output, PACSRNet
 from pacsrnet.models.weights import Weights

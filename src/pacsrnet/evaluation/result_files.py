@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pacsrnet.data.folders.folder import Folder
-from pacsrnet.data.folders.pair import sample_name
+from pacsrnet.data.folders.pairs import sample_name
 from pacsrnet.data.sample import Sample
 from pacsrnet.errors import InputError, listed
 from pacsrnet.evaluation import metrics

@@ -10,11 +10,9 @@ from typing import Any
 from tqdm import tqdm
 
 from pacsrnet.data.folders.folder import Pairs
-from pacsrnet.data.leaks import leaked
-from pacsrnet.data.sample import HeldOut, Sample
+from pacsrnet.data.sample import HeldOut, Sample, leaked
 from pacsrnet.errors import Note
-from pacsrnet.evaluation.evaluator import Evaluator, batches, on_host
-from pacsrnet.evaluation.questions import Answer, Method, imprecise_clicks, questions
+from pacsrnet.evaluation.evaluator import Answer, Evaluator, Method, batches, imprecise_clicks, on_host, questions
 from pacsrnet.evaluation.result_files import ResultFiles, size_of
 from pacsrnet.evaluation.scores import Scores
 from pacsrnet.files import new_folder
@@ -44,9 +42,8 @@ def score_weights(
 
     usage, network, alone = method.weights.usage, method.weights.network, method.scored == "network"
     device = next(network.parameters()).device
-    evaluator, clicks = (
-        Evaluator(native, brief, device if device.type == "cuda" else "cpu") for brief in (False, True)
-    )
+    evaluator = Evaluator(native, device=device if device.type == "cuda" else "cpu")
+    clicks = Evaluator(native, brief=True, device=evaluator.device)
     with new_folder(save) if save else nullcontext() as folder:
         for samples in _in_batches(held_out, evaluator):
             between_samples()

@@ -94,13 +94,10 @@ def _distinct(rows: list[tuple[Variant, Identity]]) -> tuple[list[tuple[Variant,
 def _check_same_data(folder: Path, planned: Sequence[PlannedRun]) -> None:
     """Refuse to go on with a sweep whose earlier runs differ from these in their data alone."""
     for earlier in Plan.read(folder).runs if (folder / PLAN_FILE).is_file() else ():
-        settings = Run(folder / earlier.folder).record().get("settings")
-        for run in (run for run in planned if (run.variant, run.seed) == (earlier.variant, earlier.seed)):
-            if (
-                settings
-                and settings["data"] != run.data
-                and run.folder.endswith(settings_hash(settings | {"data": run.data}))
-            ):
+        settings = Run(folder / earlier.folder).record().get("settings", {})
+        same_row = [run for run in planned if settings and (run.variant, run.seed) == (earlier.variant, earlier.seed)]
+        for run in same_row:
+            if settings["data"] != run.data and run.folder.endswith(settings_hash(settings | {"data": run.data})):
                 raise InputError(
                     f"The data is not what {folder / earlier.folder} trained on, so their scores cannot be compared. "
                     "Put back what was there, or use another --run-dir."

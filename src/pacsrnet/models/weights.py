@@ -51,7 +51,7 @@ class Weights:
     origin: dict[str, Any] = field(default_factory=dict)
     """Where the weights came from: the run, its data, the step and its validation score."""
     trained_on: list[dict[str, Any]] = field(default_factory=list)
-    """Each dataset that trained them or their starting weights, as `data.leaks.Seen`. Empty if it is not known."""
+    """Each dataset that trained them or their starting weights, as `data.sample.Seen`. Empty if it is not known."""
 
     def digest(self) -> str:
         """Of the tensors alone."""

@@ -94,10 +94,8 @@ def _findings(scores: Scores) -> Iterator[Note]:
     if scores.trained_on:
         yield Note(f"The weights of {{}} were trained on {' + '.join(scores.trained_on)}.")
     for split, count in scores.leaks.items():
-        shown, used = (
-            f"{count} of {scores.samples} samples show a photo or scene",
-            {"train": "trained"}.get(split, "validated"),
-        )
+        shown = f"{count} of {scores.samples} samples show a photo or scene"
+        used = "trained" if split == "train" else "validated"
         known = f"Leak in {{}}: {shown} that it was {used} on."
         perhaps = f"Leak, if {{}} learnt from this data's {split} split: {shown} that occurs there too."
         yield Note(known if scores.leaks_checked == "weights" else perhaps, "warning")

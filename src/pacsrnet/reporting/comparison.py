@@ -1,36 +1,28 @@
-"""What a sweep ends with: its runs in tables and side by side, and the paper's Table 2 with paired differences."""
+"""What a sweep ends with: its runs in tables and side by side, or the ablations' differences from their base."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Literal
 
 from matplotlib.figure import Figure
-from scipy.special import stdtrit
 
 from pacsrnet.errors import Note
+from pacsrnet.evaluation.scores import Scores
 from pacsrnet.files import write_bytes, write_text
 from pacsrnet.reporting import figures
-from pacsrnet.reporting.captions import Results, describe, every, notes, paper_name
+from pacsrnet.reporting.captions import Results, every, paper_name
 from pacsrnet.reporting.entries import Entry, chosen_samples, find_samples
 from pacsrnet.reporting.plates import Picture, plain
-from pacsrnet.reporting.table import Column, Interval, Number, Row, Table, latex_document
+from pacsrnet.reporting.table import Column, Number, Row, Table, latex_document
 from pacsrnet.reporting.tables import (
-    COSTS,
-    MASKS,
-    METRICS,
-    RANKS,
-    UNITS,
-    costs,
-    means,
+    SETTINGS,
+    ablation_tables,
+    from_base,
     published,
     ranking,
     score_tables,
 )
-
-_SETTINGS = {"true_mask": "with the true mask", "end_to_end": "end to end"}
-_COLUMNS = {f"all.{key}": column for key, column in METRICS.items()} | {"iou": MASKS["iou"]}
 
 
 def write_comparison(
@@ -46,7 +38,7 @@ def write_comparison(
     """
     if kind == "ablation":
         comparable = {label: next(iter(_by_test_set(results)), results).get(label, {}) for label in results}
-        tables = _ablation_tables(results, comparable, name)
+        tables = ablation_tables(results, comparable, name)
         _write_figure(folder / name, Picture.of(name, "", _ablation_plot(comparable), pdf=True))
         main = tables[:1]
     else:
@@ -56,10 +48,9 @@ def write_comparison(
             [ranking(each, prefix + "ranking")] if kind == "grid" else score_tables(each, prefix)
             for each, prefix in zip(test_sets, prefixes, strict=True)
         ]
-        failed = Table(
-            f"{name}-failed", "No run finished", "Run", [Column("Seeds")], [Row(r, ["failed"]) for r in results]
-        )
-        main, tables = [each[0] for each in made] or [failed], [table for each in made for table in each] or [failed]
+        rows = [Row(label, ["failed"]) for label in results]
+        made = made or [[Table(f"{name}-failed", "No run finished", "Run", [Column("Seeds")], rows)]]
+        main, tables = [each[0] for each in made], [table for each in made for table in each]
     tables = [replace(table, notes=[*table.notes, *map(Note, notes)]) for table in tables]
     shown = tables + published({scores.dataset for scores in every(results)}, ablation=kind == "ablation")
     write_text(folder / f"{name}.md", "\n".join(table.markdown() for table in shown))
@@ -73,15 +64,13 @@ def write_comparison(
 
 def _by_test_set(results: Results) -> list[Results]:
     """Failed rows go with the first."""
-    return [
-        {
-            label: chosen
-            for label, seeds in results.items()
-            for chosen in [{seed: scores for seed, scores in seeds.items() if scores.fingerprint == fingerprint}]
-            if chosen or (not seeds and number == 0)
-        }
-        for number, fingerprint in enumerate(dict.fromkeys(scores.fingerprint for scores in every(results)))
-    ]
+    test_sets = {scores.fingerprint: dict[str, dict[int, Scores]]() for scores in every(results)}
+    for label, seeds in results.items():
+        for seed, scores in seeds.items():
+            test_sets[scores.fingerprint].setdefault(label, {})[seed] = scores
+        if test_sets and not seeds:
+            next(iter(test_sets.values()))[label] = {}
+    return list(test_sets.values())
 
 
 def _joined(tables: Sequence[Table]) -> Table:
@@ -114,55 +103,12 @@ def _write_figure(stem: Path, picture: Picture) -> None:
         write_bytes(stem.with_name(stem.name + suffix), content)
 
 
-def paired_difference(variant: Mapping[int, float], base: Mapping[int, float]) -> tuple[float, float | None] | None:
-    """The mean difference over shared seeds, and the half-width of its 95% t-interval, which one seed cannot give."""
-    differences = [variant[seed] - base[seed] for seed in variant if seed in base]
-    if (count := len(differences)) < 2:
-        return (differences[0], None) if differences else None
-    return fmean(differences), float(stdtrit(count - 1, 0.975) * stdev(differences) / count**0.5)
-
-
-def _difference(results: Results, variant: str, setting: str) -> tuple[float, float | None] | None:
-    """Of PSNR, from the first variant, which is the base."""
-    ours, base = (
-        {seed: value for seed, scores in results[name].items() if (value := scores.mean(setting, "all.psnr"))}
-        for name in (variant, next(iter(results)))
-    )
-    return None if variant == next(iter(results)) else paired_difference(ours, base)
-
-
-def _ablation_tables(results: Results, comparable: Results, name: str) -> list[Table]:
-    """`comparable` is the part of `results` that was scored on the first one's test set."""
-    lines = [f"Scores are of all regions. {RANKS}", UNITS]
-    lines += [f"Differences from {paper_name(next(iter(results)))} are paired by seed, with t-intervals."]
-    lines += [f"{v} was scored on another test set, so it is left out." for v in results if results[v] != comparable[v]]
-    tables, reference = [], dict(enumerate(every(results)[:1]))
-    for setting, words in _SETTINGS.items():
-        keys = [key for key in _COLUMNS if key != "iou" or setting == "end_to_end"]
-        rows = [Row("input", [None, *means(reference, "input", keys), *[None] * 4], None, "input", "Input")]
-        for variant, seeds in comparable.items():
-            mean, margin = _difference(comparable, variant, setting) or (None, None)
-            cells = [Number(len(seeds)) if results[variant] else "failed", *means(seeds, setting, keys), *costs(seeds)]
-            cells.append(None if mean is None else Number(mean))
-            cells.append(None if mean is None or margin is None else Interval(mean - margin, mean + margin))
-            worse = [row for scores in seeds.values() for row in scores.below_input()]
-            harms = any((row == "true_mask") == (setting == "true_mask") for row in worse)
-            rows.append(Row(variant, cells, None if harms else "", printed=paper_name(variant)))
-        columns = [Column("Seeds"), *(_COLUMNS[key] for key in keys), *COSTS]
-        columns += [Column("PSNR difference", 2, signed=True), Column("95% interval", 2, signed=True)]
-        title = f"Ablations {words}" + "".join(f" on {describe(scores)}" for scores in reference.values())
-        tables.append(
-            Table(f"{name}-{setting}", title, "Variant", columns, rows, [*map(Note, lines), *notes(comparable)])
-        )
-    return tables
-
-
 def _ablation_plot(results: Results) -> Figure:
     base, *variants = results
     figure = Figure((7, 1.2 + 0.35 * len(variants)), dpi=150, layout="constrained")
-    for axes, (setting, words) in zip(figure.subplots(1, 2, sharey=True), _SETTINGS.items(), strict=True):
+    for axes, (setting, words) in zip(figure.subplots(1, 2, sharey=True), SETTINGS.items(), strict=True):
         for place, variant in enumerate(variants):
-            if difference := _difference(results, variant, setting):
+            if difference := from_base(results, variant, setting):
                 axes.errorbar(difference[0], place, xerr=difference[1], fmt="o", color="C0", capsize=4)
         axes.axvline(0, color="grey", linewidth=1)
         axes.set_title(words.capitalize(), fontsize=9)

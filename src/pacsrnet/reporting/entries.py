@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacsrnet.data.folders.folder import Pairs, open_folder
-from pacsrnet.data.folders.pair import sample_name
+from pacsrnet.data.folders.pairs import sample_name
 from pacsrnet.data.sample import HeldOut, Sample, Split, evenly_spaced
 from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.devices import choose_device
 from pacsrnet.errors import InputError
-from pacsrnet.evaluation.evaluator import on_host
+from pacsrnet.evaluation.evaluator import Method, on_host, questions
 from pacsrnet.evaluation.methods import NetworkAlone, WithPipeline
-from pacsrnet.evaluation.questions import Method, questions
 from pacsrnet.evaluation.result_files import ResultFiles
 from pacsrnet.evaluation.scores import Scores, per_image_file
 from pacsrnet.files import read_text
@@ -119,9 +118,8 @@ def chosen_samples(samples: Split, wishes: Sequence[str] = ()) -> list[Shown]:
     places: Sequence[int] = range(len(samples))
     if isinstance(samples, Pairs):
         places = sorted({pair.photo: place for place, pair in reversed(list(enumerate(samples.pairs)))}.values())
-    candidates = {
-        sample: _visibility(sample) for sample in (samples[places[n]] for n in evenly_spaced(len(places), _CANDIDATES))
-    }
+    some = (samples[places[n]] for n in evenly_spaced(len(places), _CANDIDATES))
+    candidates = {sample: _visibility(sample) for sample in some}
     clearest = sorted(candidates, key=candidates.__getitem__, reverse=True)[:_SHOWN]
     return [Shown(sample) for sample in [each for each in clearest if candidates[each] > 0] or clearest]
 

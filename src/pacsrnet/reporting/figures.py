@@ -9,9 +9,8 @@ import numpy as np
 from pacsrnet.data.folders.folder import Pairs
 from pacsrnet.data.sample import Sample, Split, evenly_spaced
 from pacsrnet.data.scenes.split import SceneSplit
-from pacsrnet.evaluation.evaluator import Evaluator, on_host
+from pacsrnet.evaluation.evaluator import Answer, Evaluator, Method, Question, on_host, questions
 from pacsrnet.evaluation.methods import NetworkAlone
-from pacsrnet.evaluation.questions import Answer, Method, Question, questions
 from pacsrnet.models.weights import Weights
 from pacsrnet.pictures.view import View, resize
 from pacsrnet.prompts.encode import marked
@@ -85,10 +84,8 @@ def one_photo(samples: Split) -> list[Sample]:
     if isinstance(samples, Pairs) and "dot" in samples.kinds:
         photos = [pair.name.rpartition("_")[0] + pair.photo for pair in samples.pairs]
         [(photo, count)] = Counter(photos).most_common(1)
-        if count > 1:
-            return [
-                samples[index] for index, each in enumerate(photos) if each == photo and photos[:index].count(each) < 3
-            ]
+        places = [index for index, each in enumerate(photos) if each == photo]
+        return [samples[index] for index in places[:3]] if count > 1 else []
     return []
 
 
@@ -105,9 +102,8 @@ def weights_figures(
     rows = []
     for row, asked in _by_row(method, subjects).items():
         results = [_scored(answer.sample, on_host(answer.image), native) for answer in method.answer(asked)]
-        rows.append(
-            (row_name(row), [tile for pair in zip(map(_prompted, asked), results, strict=True) for tile in pair])
-        )
+        pairs = zip(map(_prompted, asked), results, strict=True)
+        rows.append((row_name(row), [tile for pair in pairs for tile in pair]))
     if rows:
         caption = "Results by prompt and subject (the paper's Figure 3). Only the prompted shadow should go."
         yield Plate("subjects", caption, ["Prompt", "Result"] * len(subjects), rows)

@@ -147,9 +147,8 @@ class _Sheet:
             x + (width - large) * (left * width + small / 2 < width / 2),
             y + (height - large) * (top * height + small / 2 < height / 2),
         )
-        self.pictures.append(
-            (shrunk(whole[row : row + span + 1, column : column + span + 1], largest), (*corner, large, large))
-        )
+        inset = whole[row : row + span + 1, column : column + span + 1]
+        self.pictures.append((shrunk(inset, largest), (*corner, large, large)))
         for start, side in (((x + left * width, y + top * height), small), (corner, large)):
             self.axes.add_artist(Rectangle(start, side, side, fill=False, edgecolor=_INK, linewidth=0.6))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+from jinja2 import Environment, PackageLoader
 from pylatexenc.latexencode import unicode_to_latex
 
 from pacsrnet.errors import Note
@@ -150,24 +151,9 @@ class Table:
     def latex(self) -> str:
         """A labelled float, for \\input. A wide one spans both columns of a paper."""
         table = self.only([index for index, column in enumerate(self.columns) if column.printed])
-        caption = " ".join([self.title + ".", *(note for note in self.notes if note.kind != "remark")])
-        aligned = "".join(
-            "c" if any(" ± " in c.text for c in cells) else "r" for cells in zip(*table.shown(), strict=True)
-        )
-        environment = "table*" if len(table.columns) > 5 else "table"
-        lines = [
-            r"% Needs \usepackage{booktabs,graphicx}.",
-            *(f"% {_latex(note)}" for note in self.notes if note.kind == "remark"),
-            rf"\begin{{{environment}}}[tp]\centering\small\setlength{{\tabcolsep}}{{4pt}}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{aligned}}}",
-            *(r"\toprule", *table._latex_header(), *table._latex_rows(), r"\bottomrule"),
-            r"\end{tabular}}",
-            rf"\caption{{{_latex(caption)}}}",
-            rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', self.name)}}}",
-            rf"\end{{{environment}}}",
-        ]
-        return "\n".join(lines) + "\n"
+        aligned = ["c" if any(" ± " in c.text for c in cells) else "r" for cells in zip(*table.shown(), strict=True)]
+        label, template = re.sub("[^A-Za-z0-9]+", "-", self.name), _TEMPLATES.get_template("table.tex.jinja")
+        return template.render(table=table, header=table._latex_header(), aligned="".join(aligned), label=label)
 
     def _latex_header(self) -> list[str]:
         names, rules, start = [""], "", 2
@@ -181,14 +167,6 @@ class Table:
             rules += rf"\cmidrule(lr){{{start}-{start + span - 1}}}" if group else ""
             start += span
         return [*([" & ".join(names) + r" \\", rules] if rules else []), " & ".join(lower) + r" \\"]
-
-    def _latex_rows(self) -> list[str]:
-        lines, block = [], None
-        for row, cells in zip(self.rows, self.shown(), strict=True):
-            lines += [r"\midrule"] if row.block != block else []
-            lines.append(" & ".join(["{}" + _latex(row.printed or row.label), *map(_latex_cell, cells)]) + r" \\")
-            block = row.block
-        return lines
 
 
 def latex_document(tables: Sequence[Table]) -> str:
@@ -227,3 +205,8 @@ def _latex_cell(cell: Ranked) -> str:
     mean = "--" if mean == "-" else re.sub(r"[+-](?=\d)", r"$\g<0>$", _latex(mean))
     marked = (mean, rf"\textbf{{{mean}}}", rf"\underline{{{mean}}}")[cell.place]
     return marked + (rf"{{\tiny$\pm${spread.removeprefix('0')}}}" if spread else "")
+
+
+_TEMPLATES = Environment("<%", "%>", "<<", ">>", trim_blocks=True, loader=PackageLoader("pacsrnet.reporting", "."))
+"""LaTeX needs the braces for itself."""
+_TEMPLATES.filters |= {"latex": _latex, "cell": _latex_cell}

@@ -1,4 +1,4 @@
-"""The paper's Tables 1 and 3, imprecise clicks, and a grid's ranking, for results on one test set."""
+"""The paper's Tables 1 to 3, imprecise clicks, and a grid's ranking, for results on one test set."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import yaml
+from scipy.special import stdtrit
 
 from pacsrnet.errors import Note
 from pacsrnet.evaluation.scores import Scores
@@ -20,6 +21,8 @@ MASKS = {"iou": Column("IoU", 3, "↑"), "bce": Column("BCE", 4, "↓"), "collat
 COSTS = [Column("Params (M)", 2), Column("MACs (G)", 1)]
 RANKS = "The best is bold and the second underlined."
 UNITS = "RMSE is the mean absolute error in Lab, as in the field's scoring script. MACs are for one 256x256 picture."
+SETTINGS = {"true_mask": "with the true mask", "end_to_end": "end to end"}
+_COLUMNS = {f"all.{key}": column for key, column in METRICS.items()} | {"iou": MASKS["iou"]}
 Seeds = Mapping[int, Scores]
 
 
@@ -145,9 +148,51 @@ def published(datasets: Collection[str], ablation: bool = False) -> list[Table]:
                 for method, values in table["rows"].items()
             ]
             said = [Note("Published by Chen et al. (IJCAI 2025), not measured here.")]
-            said += [Note("Their split was not released, so these do not compare directly with ours.")] * (
-                name != "istd"
-            )
+            if name != "istd":
+                said.append(Note("Their split was not released, so these do not compare directly with ours."))
             title, own = f"Published in the paper: {table['title']}", columns.get(name, list(REMOVAL.values()))
             tables.append(Table(f"published-{name}", title, "Method", own, rows, said))
+    return tables
+
+
+def paired_difference(variant: Mapping[int, float], base: Mapping[int, float]) -> tuple[float, float | None] | None:
+    """The mean difference over shared seeds, and the half-width of its 95% t-interval, which one seed cannot give."""
+    differences = [variant[seed] - base[seed] for seed in variant if seed in base]
+    if (count := len(differences)) < 2:
+        return (differences[0], None) if differences else None
+    return fmean(differences), float(stdtrit(count - 1, 0.975) * stdev(differences) / count**0.5)
+
+
+def from_base(results: Results, variant: str, setting: str) -> tuple[float, float | None] | None:
+    """Of PSNR, from the first variant, which is the base."""
+    ours, base = (
+        {seed: value for seed, scores in results[name].items() if (value := scores.mean(setting, "all.psnr"))}
+        for name in (variant, next(iter(results)))
+    )
+    return None if variant == next(iter(results)) else paired_difference(ours, base)
+
+
+def ablation_tables(results: Results, comparable: Results, name: str) -> list[Table]:
+    """`comparable` is the part of `results` that was scored on the first one's test set."""
+    lines = [f"Scores are of all regions. {RANKS}", UNITS]
+    lines += [f"Differences from {paper_name(next(iter(results)))} are paired by seed, with t-intervals."]
+    lines += [f"{v} was scored on another test set, so it is left out." for v in results if results[v] != comparable[v]]
+    tables, reference = [], dict(enumerate(every(results)[:1]))
+    for setting, words in SETTINGS.items():
+        keys = [key for key in _COLUMNS if key != "iou" or setting == "end_to_end"]
+        rows = [Row("input", [None, *means(reference, "input", keys), *[None] * 4], None, "input", "Input")]
+        for variant, seeds in comparable.items():
+            mean, margin = from_base(comparable, variant, setting) or (None, None)
+            cells = [Number(len(seeds)) if results[variant] else "failed", *means(seeds, setting, keys), *costs(seeds)]
+            cells.append(None if mean is None else Number(mean))
+            cells.append(None if mean is None or margin is None else Interval(mean - margin, mean + margin))
+            worse = [row for scores in seeds.values() for row in scores.below_input()]
+            harms = any((row == "true_mask") == (setting == "true_mask") for row in worse)
+            rows.append(Row(variant, cells, None if harms else "", printed=paper_name(variant)))
+        columns = [Column("Seeds"), *(_COLUMNS[key] for key in keys), *COSTS]
+        columns += [Column("PSNR difference", 2, signed=True), Column("95% interval", 2, signed=True)]
+        title = f"Ablations {words}" + "".join(f" on {describe(scores)}" for scores in reference.values())
+        tables.append(
+            Table(f"{name}-{setting}", title, "Variant", columns, rows, [*map(Note, lines), *notes(comparable)])
+        )
     return tables

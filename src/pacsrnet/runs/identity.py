@@ -57,7 +57,6 @@ def _files(config: Config) -> dict[str, Path]:
     if not config.data.path:
         unused.append("data.folders")
     if config.data.scenes.world != PHOTOGRAPHIC.name and not config.data.camera_rate:
-        unused.append(
-            "data.scenes" if config.data.path and not config.data.scenes.share else "data.scenes.photographic"
-        )
+        folder_alone = config.data.path and not config.data.scenes.share
+        unused.append("data.scenes" if folder_alone else "data.scenes.photographic")
     return source_files(["pacsrnet.training.train"], [f"pacsrnet.{name}" for name in unused]) | source_files(chosen)

@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from pacsrnet.config.load import config_yaml
 from pacsrnet.config.schema import Config
+from pacsrnet.data.config import DataConfig
 from pacsrnet.errors import InputError, listed
 from pacsrnet.files import read_json, refuse_overwrite, unique_name, write_json, write_text
 from pacsrnet.formats import RUN, read_checkpoint, read_record
@@ -54,7 +55,8 @@ class Run:
         if not (run.path / "run.json").exists():
             for name in (name for name in _OWN if name != "wandb"):
                 refuse_overwrite(run.path / name, "That is not a run folder. Use another --run-dir.")
-        before = Config().result_settings() | run.record().get("settings", now)  # Newer settings had their defaults.
+        defaults = Config(data=DataConfig(prompts={})).result_settings()  # Of settings that are newer than the run.
+        before = defaults | run.record().get("settings", now)
         keys = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
         if changes := [f"{key}: was {before.get(key)}, is now {now.get(key)}" for key in keys]:
             raise InputError(f"{run.path} holds a run with other settings:{listed(changes)}\nUse another --run-dir.")
@@ -135,7 +137,7 @@ class Run:
 
     def hand_over(self) -> None:
         """Before a launcher starts it: its last failure and job no longer tell its state."""
-        if self.record().get("status") == "failed":
+        if self.record().get("status") in ("failed", "stopped"):
             self.update(status="stopped", error=None)
         self.note_job(None)
 

@@ -17,8 +17,7 @@ from torchmetrics import CatMetric
 from pacsrnet.config.load import config_from
 from pacsrnet.config.schema import Config
 from pacsrnet.data.batch import Batch
-from pacsrnet.data.leaks import UNRECORDED, Seen
-from pacsrnet.data.sample import Sample
+from pacsrnet.data.sample import UNRECORDED, Sample, Seen
 from pacsrnet.errors import InputError
 from pacsrnet.evaluation.evaluator import Evaluator, Tally
 from pacsrnet.evaluation.methods import NetworkAlone

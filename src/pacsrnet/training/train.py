@@ -132,10 +132,9 @@ class Attempt:
         trainer = self._trainer(ours, loggers)
 
         options: dict[str, Any] = {"datamodule": self.data, "ckpt_path": run.checkpoint(step) if step else None}
+        validated = step in history.rows["validation"] and best.best > -math.inf
         try:
-            if callbacks.validates_at(step, train) and not (
-                step in history.rows["validation"] and best.best > -math.inf
-            ):
+            if callbacks.validates_at(step, train) and not validated:
                 trainer.validate(self.module, verbose=False, **options)
             if step < train.max_steps:
                 trainer.fit(self.module, **options)

@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pacsrnet.data.folders.folder import Folder
-from pacsrnet.data.folders.parts import SUBJECT_FOLDERS
+from pacsrnet.data.folders.layouts import SUBJECT_FOLDERS
 from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.errors import InputError
 from pacsrnet.files import new_folder, write_json, write_text

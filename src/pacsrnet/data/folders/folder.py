@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pacsrnet.data.folders.layouts import read_layout
-from pacsrnet.data.folders.pair import Pair, read_sample
-from pacsrnet.data.folders.parts import SPLITS
-from pacsrnet.data.folders.scan import judge, scan
-from pacsrnet.data.folders.splits import group_photos, hold_out, leaks
-from pacsrnet.data.leaks import Seen, seen
-from pacsrnet.data.sample import HeldOut, Sample
+from pacsrnet.data.folders.pairs import Pair, judge, read_sample, scan
+from pacsrnet.data.folders.splits import SPLITS, group_photos, hold_out
+from pacsrnet.data.sample import HeldOut, Sample, Seen, seen
 from pacsrnet.errors import InputError, Note, in_a_line, listed
 from pacsrnet.files import digest, read_json
 from pacsrnet.formats import MANIFEST, check_format
@@ -75,7 +72,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         layout = read_layout(path)
-        findings = scan(layout)
+        findings = scan(layout.pairs, layout.root)
         self.path, self.kind, self.root, self.unused = path, layout.kind, layout.root, layout.unused
         self.notes = layout.notes + [Note(f"Not used: {in_a_line(self.unused)}.", "remark")] * bool(self.unused)
         self.problems = layout.problems + [problem for found in findings for problem in found.problems]
@@ -164,17 +161,21 @@ class Folder:
 
     def seen(self) -> Seen:
         """What weights that train on this folder record of it."""
-        train, val = (
-            [look for index in self.indices(s) for look in self.findings[index].looks] for s in ("train", "val")
-        )
-        return seen(self.name, self.fingerprint, train, val)
+        looks = ([look for index in self.indices(s) for look in self.findings[index].looks] for s in ("train", "val"))
+        return seen(self.name, self.fingerprint, *looks)
 
     def counts(self) -> str:
         return ", ".join(f"{len(self.indices(split))} {split}" for split in SPLITS)
 
     @cached_property
     def _leaks(self) -> dict[tuple[str, str], list[int]]:
-        return leaks([pair.split for pair in self.pairs], self.groups)
+        """For each (later, earlier) pair of splits, the later one's samples whose group is also in the earlier one."""
+        groups = {split: {self.groups[index] for index in self.indices(split)} for split in SPLITS}
+        found = {
+            (later, earlier): [index for index in self.indices(later) if self.groups[index] in groups[earlier]]
+            for later, earlier in (("test", "train"), ("val", "train"), ("test", "val"))
+        }
+        return {key: indices for key, indices in found.items() if indices}
 
     def leaks(self) -> dict[str, list[str]]:
         """A sentence for each leak between splits, with the names of the samples that it concerns."""

@@ -5,27 +5,23 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from pacsrnet.data.folders.pair import Pair, sample_name
-from pacsrnet.data.folders.parts import (
-    LIST_SUFFIXES,
-    SPLITS,
-    SUBJECT_FOLDERS,
-    Part,
-    apply_lists,
-    find_lists,
-    find_parts,
-    inside,
-    kind_of,
-    split_of,
-    splits_named,
-    subfolders,
-    words,
-)
+from pacsrnet.data.folders.pairs import Pair, sample_name
+from pacsrnet.data.folders.splits import LIST_SUFFIXES, SPLITS, apply_lists, find_lists, split_of, splits_named, words
 from pacsrnet.errors import InputError, Note, in_a_line
 from pacsrnet.files import entries
 from pacsrnet.pictures.plain import SUFFIXES
 
+SUBJECT_FOLDERS = {
+    "image": "shadow_imgs",
+    "target": "shadowfree_imgs",
+    "subject": "object_masks",
+    "shadow": "shadow_masks",
+    "other_subjects": "background_object_masks",
+    "other_shadows": "background_shadow_masks",
+}
+"""DESOBAv2's folder for each role. The first four are required."""
 _LAYOUTS = (
     "The layouts are DESOBAv2 (shadow_imgs, shadowfree_imgs, object_masks, shadow_masks), "
     "ISTD (train/train_A, train_B, train_C) and SRD (train/shadow, shadow_free, optional mask)."
@@ -46,14 +42,23 @@ class Layout:
     """The folders, lists and pictures that nothing reads."""
 
 
+class _Part(NamedTuple):
+    folder: Path
+    """It holds a folder for each role."""
+    split: str | None
+    """None if lists, or else a draw, decide."""
+    prefix: str = ""
+    """ISTD's: `test` for test_A."""
+
+
 def read_layout(folder: Path) -> Layout:
     if not folder.is_dir():
         raise InputError(f"The data folder {folder} does not exist. {_LAYOUTS}")
-    root, parts = find_parts(folder)
+    root, parts = _find_parts(folder)
     if not parts:
         found = ", ".join(path.name for path in entries(folder)[:8])
         raise InputError(f"{folder} {f'has no known layout: it holds {found}' if found else 'is empty'}. {_LAYOUTS}")
-    layout = Layout(next(kind for part in parts if (kind := kind_of(part.folder))), root)
+    layout = Layout(next(kind for part in parts if (kind := _kind_of(part.folder))), root)
     roles = [_role_folders(layout, part, folder) for part in parts]
     strays = [path for part, each in zip(parts, roles, strict=True) for path in _pair_up(layout, each, part.split)]
     if not layout.pairs and not layout.problems:
@@ -62,7 +67,7 @@ def read_layout(folder: Path) -> Layout:
     lists = _use_lists(layout, parts, folder)
     if layout.kind == "ISTD":
         _name_targets(layout, parts, [each["target"] for each in roles])
-    unused = list(unused_in(folder, [*lists, *(path for each in roles for path in each.values())]))
+    unused = list(_unused_in(folder, [*lists, *(path for each in roles for path in each.values())]))
     layout.unused = [path.relative_to(folder).as_posix() for path in unused + strays]
     layout.problems += _unread_splits(layout, unused)
     layout.notes += _splits_beside(layout, folder)
@@ -70,15 +75,15 @@ def read_layout(folder: Path) -> Layout:
 
 
 def _require(parent: Path, name: str) -> Path:
-    path = inside(parent).get(name.lower())
+    path = _inside(parent).get(name.lower())
     if path and path.is_dir():
         return path
-    present = ", ".join(path.name for path in subfolders(parent))
+    present = ", ".join(path.name for path in _subfolders(parent))
     raise InputError(f"{parent} has no folder '{name}'. It holds: {present}. {_LAYOUTS}")
 
 
-def _role_folders(layout: Layout, part: Part, outermost: Path) -> dict[str, Path]:
-    parent, present = part.folder, inside(part.folder)
+def _role_folders(layout: Layout, part: _Part, outermost: Path) -> dict[str, Path]:
+    parent, present = part.folder, _inside(part.folder)
     if layout.kind == "DESOBAv2":
         wanted = {role: name for role, name in SUBJECT_FOLDERS.items() if name in present or "other" not in role}
     elif layout.kind == "SRD":
@@ -86,9 +91,9 @@ def _role_folders(layout: Layout, part: Part, outermost: Path) -> dict[str, Path
         if "shadow" not in wanted:
             layout.notes.append(Note(f"{parent.name} has no masks, so they are derived from each pair's difference."))
     else:
-        places = [parent, layout.root, outermost, *filter(None, [inside(outermost).get(part.prefix)])]
+        places = [parent, layout.root, outermost, *filter(None, [_inside(outermost).get(part.prefix)])]
         names = [f"{part.prefix}_c_fixed_{end}" for end in ("official", "ours")]
-        fixed = [path for name in names for place in places if place.is_dir() and (path := inside(place).get(name))]
+        fixed = [path for name in names for place in places if place.is_dir() and (path := _inside(place).get(name))]
         image, shadow = (_require(parent, f"{part.prefix}_{letter}") for letter in "AB")
         return {"image": image, "target": fixed[0] if fixed else _require(parent, f"{part.prefix}_C"), "shadow": shadow}
     return {role: _require(parent, name) for role, name in wanted.items()}
@@ -97,14 +102,14 @@ def _role_folders(layout: Layout, part: Part, outermost: Path) -> dict[str, Path
 def _pair_up(layout: Layout, folders: dict[str, Path], split: str | None) -> list[Path]:
     """Add a pair for each name that every folder has, and a problem for each file without its partners.
 
-    Returns what else the folders hold: subfolders, and pictures in other formats.
+    Returns what else the folders hold: _subfolders, and pictures in other formats.
     """
     found: dict[str, dict[str, Path]] = defaultdict(dict)
     strays = []
     for role, folder in folders.items():
         for path in entries(folder):
             if path.suffix.lower() not in SUFFIXES:
-                strays += [path] if holds_data(path) else []
+                strays += [path] if _holds_data(path) else []
                 continue
             name = sample_name(path.name)
             if layout.kind == "SRD" and role != "image" and "image" not in found.get(name, ()):
@@ -134,7 +139,7 @@ def _name_photos(layout: Layout) -> None:
         pair.photo = photo if plausible else pair.name
 
 
-def _use_lists(layout: Layout, parts: list[Part], outermost: Path) -> list[Path]:
+def _use_lists(layout: Layout, parts: list[_Part], outermost: Path) -> list[Path]:
     """Lists give the splits that no folder gives, out of the training pairs. Returns those that were read."""
     places, by_folder = [layout.root, outermost], {part.split for part in parts}
     if layout.kind == "DESOBAv2" and len(parts) == 1 and find_lists(places, SPLITS):
@@ -154,7 +159,7 @@ def _use_lists(layout: Layout, parts: list[Part], outermost: Path) -> list[Path]
     return list(lists.values())
 
 
-def _name_targets(layout: Layout, parts: list[Part], targets: list[Path]) -> None:
+def _name_targets(layout: Layout, parts: list[_Part], targets: list[Path]) -> None:
     """ISTD+ has its training and its test targets corrected."""
     chosen = {part.split or part.prefix: path.name for part, path in zip(parts, targets, strict=True)}
     layout.notes += [Note(f"Targets of {split}: {name}.") for split, name in chosen.items()]
@@ -182,8 +187,8 @@ def _unread_splits(layout: Layout, unused: list[Path]) -> list[str]:
 def _splits_perhaps_in(path: Path) -> set[str]:
     named = splits_named(path.name)
     if path.is_dir():
-        inner = subfolders(path)
-        return (named or {"test"}) if any(map(kind_of, [path, *inner])) else named if len(inner) > 1 else set()
+        inner = _subfolders(path)
+        return (named or {"test"}) if any(map(_kind_of, [path, *inner])) else named if len(inner) > 1 else set()
     if path.suffix.lower() in SUFFIXES:
         return set()
     return named or ({"test"} if {"split", "splits"} & set(words(path.name)) else set())
@@ -194,25 +199,108 @@ def _splits_beside(layout: Layout, folder: Path) -> list[Note]:
     folder = folder.resolve()
     if split_of(folder.name) != "train" or any(pair.split == "test" for pair in layout.pairs):
         return []
-    beside = [path.name for path in subfolders(folder.parent) if split_of(path.name) == "test"]
+    beside = [path.name for path in _subfolders(folder.parent) if split_of(path.name) == "test"]
     text = f"Warning: {in_a_line(beside)} lies beside {folder.name}, and is not used. Name their parent folder."
     return [Note(text, "warning")] if beside else []
 
 
-def holds_data(path: Path, depth: int = 6) -> bool:
+def _holds_data(path: Path, depth: int = 6) -> bool:
     """Whether it is a picture or a list, or a folder with one. The depth ends a loop of links."""
     if path.is_dir():
         try:
-            return depth > 0 and any(holds_data(inner, depth - 1) for inner in entries(path))
+            return depth > 0 and any(_holds_data(inner, depth - 1) for inner in entries(path))
         except PermissionError:
             return False
     return path.suffix.lower() in _PICTURES + _LISTS and not _ABOUT.match(path.name)
 
 
-def unused_in(folder: Path, used: Collection[Path]) -> Iterator[Path]:
+def _unused_in(folder: Path, used: Collection[Path]) -> Iterator[Path]:
     """The outermost files and folders that hold data, but none of `used`."""
     for path in entries(folder):
         if any(path in each.parents for each in used):
-            yield from unused_in(path, used)
-        elif path not in used and holds_data(path):
+            yield from _unused_in(path, used)
+        elif path not in used and _holds_data(path):
             yield path
+
+
+def _inside(folder: Path) -> dict[str, Path]:
+    return {path.name.lower(): path for path in entries(folder)}
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in entries(folder) if path.is_dir()]
+
+
+def _kind_of(folder: Path) -> str | None:
+    """The layout whose roles' folders lie right in `folder`."""
+    names = _inside(folder).keys()
+    if names & set(SUBJECT_FOLDERS.values()):
+        return "DESOBAv2"
+    return "ISTD" if _prefixes(folder) else "SRD" if names & {"shadow", "shadow_free"} else None
+
+
+def _prefixes(folder: Path) -> list[str]:
+    names = _inside(folder)
+    return [split for split in SPLITS if f"{split}_a" in names]
+
+
+def _part(folder: Path, split: str | None) -> _Part:
+    prefixes = _prefixes(folder)
+    return _Part(folder, split, split if split in prefixes else prefixes[0] if prefixes else split or "")
+
+
+def _only_corrections(folder: Path) -> bool:
+    """Whether it is one of ISTD+'s downloads, which get unpacked beside `ISTD_Dataset`."""
+    held = [folder] if "_c_fixed_" in folder.name.lower() else _subfolders(folder)
+    return bool(held) and all("_c_fixed_" in path.name.lower() for path in held)
+
+
+def _unwrapped(folder: Path, split: str) -> Path | None:
+    """The folder if it holds pairs, or else its only subfolder if that does and is not another split."""
+    inner = [] if _kind_of(folder) else _subfolders(folder)
+    if len(inner) == 1 and split_of(inner[0].name) in (None, split):
+        folder = inner[0]
+    return folder if _kind_of(folder) else None
+
+
+def _split_folders(root: Path) -> dict[str, tuple[Path, Path]]:
+    """Each split's folder, and where in it the pairs are."""
+    found, usual = defaultdict(list), {}
+    for path in _subfolders(root):
+        if split := split_of(path.name, loosely=True):
+            if pairs := _unwrapped(path, split):
+                found[split].append((path, pairs))
+            if path.name.lower() == split:
+                usual[split] = (path, pairs or path)
+    for split, (first, *others) in found.items():
+        if others and split not in usual:
+            raise InputError(f"{first[0]} and {others[0][0]} both look like the {split} split. Name one '{split}'.")
+    chosen = {split: paths[0] for split, paths in found.items()} | usual
+    return {split: chosen[split] for split in SPLITS if split in chosen} if found else {}
+
+
+def _own_parts(root: Path, names: list[str]) -> list[_Part]:
+    """The pairs right in `root`. Pairs that are all for training have no split yet."""
+    prefixes = _prefixes(root) if _kind_of(root) == "ISTD" else []
+    if len(prefixes) > 1:
+        return [_Part(root, prefix, prefix) for prefix in prefixes]
+    split = next(filter(None, map(split_of, [*names, *prefixes])), None)
+    return [_part(root, None if split == "train" else split)]
+
+
+def _find_parts(folder: Path, wrapper: Path | None = None) -> tuple[Path, list[_Part]]:
+    """The dataset's root, which is `folder` or one inside it, and its parts. No parts if the layout is unknown."""
+    names = [name for path in (folder, wrapper) if path for name in (path.absolute().name, path.resolve().name)]
+    kind = _kind_of(folder)
+    splits = {} if kind == "DESOBAv2" else _split_folders(folder)
+    if len(splits) == 1 and not kind:
+        [(split, (path, pairs))] = splits.items()
+        if path.name.lower() != split or _kind_of(pairs) == "DESOBAv2":
+            return pairs, _own_parts(pairs, [pairs.name, path.name])
+    if splits:
+        rest = [_part(folder, None)] if kind and "train" not in splits else []
+        return folder, rest + [_part(pairs, split) for split, (_, pairs) in splits.items()]
+    if kind:
+        return folder, _own_parts(folder, names)
+    wrapped = [path for path in _subfolders(folder) if not _only_corrections(path)]
+    return _find_parts(wrapped[0], folder) if len(wrapped) == 1 and not wrapper else (folder, [])

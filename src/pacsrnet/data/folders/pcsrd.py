@@ -10,9 +10,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 from pacsrnet.data.folders.folder import UNFINISHED, Folder, Manifest
-from pacsrnet.data.folders.pair import Pair
-from pacsrnet.data.folders.parts import SPLITS, SUBJECT_FOLDERS
-from pacsrnet.data.folders.splits import fill_splits
+from pacsrnet.data.folders.layouts import SUBJECT_FOLDERS
+from pacsrnet.data.folders.pairs import Pair
+from pacsrnet.data.folders.splits import SPLITS, fill_splits
 from pacsrnet.errors import InputError, listed
 from pacsrnet.files import digest, require_new_folder, write_json, write_text
 from pacsrnet.formats import MANIFEST

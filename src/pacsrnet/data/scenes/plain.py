@@ -12,11 +12,9 @@ import numpy as np
 
 from pacsrnet.data.config import DataConfig
 from pacsrnet.data.sample import Sample, shuffled_index
-from pacsrnet.data.scenes.assets import Assets
-from pacsrnet.data.scenes.drawing import draw_background, draw_subjects, halved
-from pacsrnet.data.scenes.shadows import Caster, Ground, Lamps, uneven
-from pacsrnet.data.scenes.surfaces import patterned
-from pacsrnet.data.scenes.world import PLAIN, WORLDS, Camera, World, outsider, place_subjects, scene_key, sun_and_wall
+from pacsrnet.data.scenes.drawing import Caster, Ground, Lamps, draw_background, draw_subjects, halved, uneven
+from pacsrnet.data.scenes.surfaces import Assets, patterned
+from pacsrnet.data.scenes.world import WORLDS, World, outsider, place_subjects, random_site, scene_key
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 _BLOCK = 256
@@ -56,21 +54,20 @@ class Scene:
         return Sample("", self.picture(before), self.picture(after), self.mask(before) & ~others, subjects, others)
 
 
-def render(rng: np.random.Generator, size: int, photos: Sequence[Path] = (), world: World = PLAIN) -> Scene:
-    camera, fine = Camera.random(rng, world), 2 * size
-    light, wall_normal, wall_distance = sun_and_wall(rng, world)
-    background, on_wall = draw_background(rng, world, camera, wall_normal, wall_distance, photos, fine)
-    subjects = place_subjects(rng, world, camera, light, wall_normal, wall_distance)
-    casters = [parts for parts, _ in subjects] + ([outsider(rng, light)] if rng.random() < 0.25 else [])
+def render(rng: np.random.Generator, size: int, photos: Sequence[Path], world: World) -> Scene:
+    site, fine = random_site(rng, world), 2 * size
+    background, on_wall = draw_background(rng, site, photos, fine)
+    subjects = place_subjects(rng, site)
+    casters = [parts for parts, _ in subjects] + ([outsider(rng, site.sun)] if rng.random() < 0.25 else [])
 
     softness, roughness = 0.002 * 9 ** (rng.random() ** 1.5), 0.006 * rng.random() ** 3
     if world.unruly:
         softness *= rng.uniform(0.4, 1)
-    ground = Ground(camera, wall_normal, wall_distance, on_wall, size)
-    sun = Lamps([light], [], 0, softness, uneven(rng, roughness * size, size))
+    ground = Ground(site, on_wall, size)
+    sun = Lamps([site.sun], [], 0, softness, uneven(rng, roughness * size, size))
     blocked = [sun.hidden_sun(ground, Caster(parts)) for parts in casters]
 
-    foreground, labels = draw_subjects(rng, camera, light, subjects, fine)
+    foreground, labels = draw_subjects(rng, site, subjects, fine)
     covers = np.stack([halved((labels == number + 1).view(np.uint8) * 255) for number in range(len(subjects))])
     cover = covers.sum(axis=0, dtype=np.float32).clip(max=255) / 255
     background, foreground = halved(background), halved(foreground)
@@ -111,9 +108,7 @@ def promptable(scene: Scene) -> list[int]:
     return [n for n, body in enumerate(scene.bodies) if min(body.sum(), (own[n] & alone).sum()) >= least]
 
 
-def make_scene(
-    key: tuple[int, ...], size: int, photos: Sequence[Path] = (), world: str = "plain"
-) -> tuple[Scene, list[int]]:
+def make_scene(key: tuple[int, ...], size: int, photos: Sequence[Path], world: str) -> tuple[Scene, list[int]]:
     """The scene with this key, and its promptable subjects. It has two subjects or more."""
     rng = np.random.default_rng(key)
     while True:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pacsrnet.data.sample import HeldOut, Sample
-from pacsrnet.data.scenes.assets import Assets
 from pacsrnet.data.scenes.plain import Scene, make_scene
+from pacsrnet.data.scenes.surfaces import Assets
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC, scene_key
 from pacsrnet.files import digest, file_digest
 

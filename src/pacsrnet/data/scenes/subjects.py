@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 POINTS = 48
 """A part is the convex hull of this many points."""
+Subject = tuple[np.ndarray, np.ndarray]
+"""Its parts (P x POINTS x 3) and their colours (P x 3)."""
 
 
 def _sphere(count: int) -> np.ndarray:
@@ -232,8 +234,8 @@ _KINDS = [person] * 4 + [animal, post, post, vehicle, box, lump]
 _MORE_KINDS = [*_KINDS, person, animal, lump, cyclist, carrier, flyer, frame]
 
 
-def random_subject(rng: np.random.Generator, odd: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """A subject standing at the origin, turned at random: its parts (P x POINTS x 3) and their colours (P x 3)."""
+def random_subject(rng: np.random.Generator, odd: bool) -> Subject:
+    """A subject standing at the origin, turned at random."""
     kinds, jump_rate = (_MORE_KINDS, 0.08) if odd else (_KINDS, 0.04)
     body = kinds[rng.integers(len(kinds))](rng)
     parts = np.stack(body.parts) @ turned(rng.uniform(0, 2 * np.pi)) * rng.uniform(0.8, 1.15)

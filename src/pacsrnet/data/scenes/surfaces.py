@@ -1,15 +1,20 @@
-"""What the ground and the backdrop are covered with."""
+"""What scenes are dressed with: generated ground and walls, and the user's own pictures."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from pacsrnet.data.config import ScenesConfig
 from pacsrnet.data.scenes.subjects import paint
-from pacsrnet.pictures.plain import read_picture
+from pacsrnet.errors import InputError
+from pacsrnet.files import files_in
+from pacsrnet.pictures.plain import SUFFIXES, read_picture, read_rgba
 
 SIDE = 256
 
@@ -55,7 +60,7 @@ def square_photo(path: Path, side: int = SIDE) -> np.ndarray:
 def _material(rng: np.random.Generator, photos: Sequence[Path]) -> np.ndarray:
     if not photos or rng.random() < 0.2:
         return plain(rng)
-    photo = square_photo(photos[int(rng.integers(len(photos)))])
+    photo = square_photo(one_of(rng, photos))
     mean = np.array(cv2.mean(photo)[:3]) + 1
     colour = 255 * np.array(_earth(rng)) if rng.random() < 0.4 else mean * rng.uniform(100, 200) / mean.max()
     contrast = rng.uniform(0.3, 1.1)
@@ -146,6 +151,54 @@ def sometimes(rng: np.random.Generator, chance: float, low: float, high: float) 
     return rng.uniform(low, high) if rng.random() < chance else 0.0
 
 
-def smooth_field(rng: np.random.Generator, cells: int, size: int) -> np.ndarray:
-    """size x size values of about unit variance, which change over `cells` steps across the picture."""
-    return cv2.resize(rng.standard_normal((cells, cells), np.float32), (size, size), interpolation=cv2.INTER_CUBIC)
+@dataclass(frozen=True, eq=False)
+class Assets:
+    """The user's pictures. Every kind is optional."""
+
+    textures: Sequence[Path] = ()
+    """Close views of ground and walls."""
+    grounds: Sequence[Path] = ()
+    """The shadow-free pictures of real training pairs."""
+    cutouts: Sequence[Path] = ()
+    """People and things on a transparent background."""
+    backdrops: Sequence[Path] = ()
+    """Any photos, to stand behind the subjects."""
+
+    @classmethod
+    def checked(cls, config: ScenesConfig) -> "Assets":
+        """Those in the configured folders. Each is read once here, so that no bad file stops a run half way."""
+        return cls(
+            textures=_pictures("textures", config.textures, SUFFIXES, read_picture),
+            cutouts=_pictures("cutouts", config.cutouts, (".png", ".webp"), read_cutout.__wrapped__),
+            backdrops=_pictures("backdrops", config.backdrops, (*SUFFIXES, ".webp"), read_picture),
+        )
+
+
+def _pictures(key: str, folder: str | None, suffixes: Sequence[str], read: Callable[[Path], object]) -> list[Path]:
+    if folder is None:
+        return []
+    files = files_in(Path(folder), suffixes) if Path(folder).is_dir() else []
+    if not files:
+        raise InputError(f"data.scenes.{key}: {folder} is not a folder of pictures ({', '.join(suffixes)}).")
+    with ThreadPoolExecutor(8) as pool:
+        for _ in pool.map(read, files):
+            pass
+    return files
+
+
+@lru_cache(maxsize=2048)
+def read_cutout(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The RGBA pixels of the cut-out's bounding box, and the outline of its largest piece as N x 2 (x, y)."""
+    pixels = read_rgba(path)
+    solid = pixels[..., 3] >= 128
+    if solid.all():
+        raise InputError(f"{path} has no transparent background, so it is not a cut-out.")
+    x, y, width, height = cv2.boundingRect(solid.view(np.uint8))
+    pixels = pixels[y : y + height, x : x + width].copy()
+    if (longest := max(width, height)) > SIDE:
+        sides = [-(-side * SIDE // longest) for side in (width, height)]
+        pixels = cv2.resize(pixels, sides, interpolation=cv2.INTER_AREA)
+    if not (solid := pixels[..., 3] >= 128).any():
+        raise InputError(f"{path} is all transparent, or nearly so.")
+    outlines, _ = cv2.findContours(solid.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    return pixels, cv2.approxPolyDP(max(outlines, key=len), 0.8, closed=True)[:, 0].astype(float)

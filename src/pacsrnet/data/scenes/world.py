@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pacsrnet.data.scenes.subjects import cuboid, ellipsoid, random_subject, turned
+from pacsrnet.data.scenes.subjects import Subject, cuboid, ellipsoid, random_subject, turned
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,20 @@ def fill(canvas: np.ndarray, outline: np.ndarray, colour: list[float]) -> None:
     cv2.fillConvexPoly(canvas, outline, colour, shift=SUBPIXEL_BITS)
 
 
-def sun_and_wall(rng: np.random.Generator, world: World) -> tuple[np.ndarray, np.ndarray, float]:
-    """The light's way per unit of height lost, and the wall, which is where point . normal = distance."""
+@dataclass(frozen=True)
+class Site:
+    """A scene before its subjects come. The wall is where point . normal = distance."""
+
+    world: World
+    camera: Camera
+    sun: np.ndarray
+    """The light's way per unit of height lost."""
+    normal: np.ndarray
+    distance: float
+
+
+def random_site(rng: np.random.Generator, world: World) -> Site:
+    camera = Camera.random(rng, world)
     azimuth, elevation = rng.uniform(0, 2 * np.pi), rng.uniform(*world.sun)
     near = rng.random() < world.wall_rate
     distance = rng.uniform(0.3, 1.1) if near else 2 * 10 ** rng.random()
@@ -103,31 +115,24 @@ def sun_and_wall(rng: np.random.Generator, world: World) -> tuple[np.ndarray, np
     normal = np.array([np.sin(facing), 0, np.cos(facing)])
     if near and light @ normal < 0 and rng.random() < 0.7:
         light *= (-1, 1, -1)
-    return light, normal, distance
+    return Site(world, camera, light, normal, distance)
 
 
-def place_subjects(
-    rng: np.random.Generator,
-    world: World,
-    camera: Camera,
-    light: np.ndarray,
-    wall_normal: np.ndarray,
-    wall_distance: float,
-) -> list[tuple[np.ndarray, np.ndarray]]:
+def place_subjects(rng: np.random.Generator, site: Site) -> list[Subject]:
     """Two to five subjects, the first on the origin. Some stand where their shadows will meet another's."""
-    subjects: list[tuple[np.ndarray, np.ndarray]] = []
+    world, camera, subjects = site.world, site.camera, []
     taken: list[tuple[np.ndarray, float]] = []
     for _ in range(rng.integers(2, 6)):
         parts, colours = random_subject(rng, world.unruly)
         radius = 0.7 * float(np.abs(parts[..., ::2]).max())
         spots = rng.normal(0, (1.1, 0, 1.5), (40, 3)) if taken else np.zeros((1, 3))
-        if taken and world.unruly and wall_distance < 0.7:
-            spots[:20] -= 0.85 * (spots[:20] @ wall_normal)[:, None] * wall_normal
+        if taken and world.unruly and site.distance < 0.7:
+            spots[:20] -= 0.85 * (spots[:20] @ site.normal)[:, None] * site.normal
         close = rng.random() < world.neighbour_rate
         if taken and close:
-            spots[:8] = taken[-1][0] + 0.3 * spots[:8] + rng.uniform(-0.8, 0.8, (8, 1)) * light * (1, 0, 1)
+            spots[:8] = taken[-1][0] + 0.3 * spots[:8] + rng.uniform(-0.8, 0.8, (8, 1)) * site.sun * (1, 0, 1)
         free = (np.abs(camera.project(spots) - (0.5, 0.6)) < (0.45, 0.35)).all(axis=1) & (camera.depth(spots) > 1.8)
-        free &= spots @ wall_normal < wall_distance - radius / 2
+        free &= spots @ site.normal < site.distance - radius / 2
         for spot, other_radius in taken:
             free &= np.linalg.norm(spots - spot, axis=1) > radius + other_radius
             apart = np.abs(camera.project(spots) - camera.project(spot))

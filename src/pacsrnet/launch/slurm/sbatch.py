@@ -7,16 +7,16 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import jinja2
 
 from pacsrnet.errors import InputError
 from pacsrnet.files import write_text
 from pacsrnet.launch.freeze import Launch
 from pacsrnet.launch.slurm.resources import MEMORY, Options
-from pacsrnet.runs.run import Run
-from pacsrnet.runs.stopping import REQUEUE_FLAG
 
 log = logging.getLogger(__name__)
 _VARIABLES = {
@@ -38,43 +38,39 @@ def _directive(name: str, value: str | None) -> str:
     if not re.fullmatch(r"--?[\w-]+", name):
         raise InputError(f"{name!r} is not an sbatch option.")
     if value is None:
-        return f"#SBATCH {name}"
+        return name
     quoted = value if re.fullmatch(r"[\w%@:.,/+-]+", value) else '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
-    return f"#SBATCH {name}{'=' if name.startswith('--') else ' '}{quoted}"
+    return f"{name}{'=' if name.startswith('--') else ' '}{quoted}"
 
 
 @dataclass(frozen=True)
 class Script:
+    name: str
+    """Of its file, and of its template beside this module."""
     job: Launch
     options: Options
-    body: str
     settled: Sequence[str]
     """Options that the user's SBATCH_ variables must neither change nor add."""
+    values: Mapping[str, object]
+    """For the template."""
 
     @property
     def text(self) -> str:
-        directives = "\n".join(_directive(*option) for option in self.options.items())
-        setup = f"source {shlex.quote(str(self.job.path / 'setup.sh'))} || exit\n" if self.job.setup else ""
-        return f"""#!/bin/bash
-{directives}
-
-cd {shlex.quote(str(self.job.working_directory))} # Where it was submitted, for the sake of relative paths.
-{setup}# This folder holds the source and the configuration as they were at submission.
-job={shlex.quote(str(self.job.path))}
-export PYTHONPATH="$job/source${{PYTHONPATH:+:$PYTHONPATH}}" PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1
-python={shlex.quote(sys.executable)}
-
-{self.body}"""
+        templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), trim_blocks=True)
+        templates.filters["quote"] = lambda value: shlex.quote(str(value))
+        directives = [_directive(*option) for option in self.options.items()]
+        template = templates.get_template(f"{self.name}.jinja")
+        return template.render(self.values, directives=directives, job=self.job, python=sys.executable)
 
     def tried(self) -> "Script":
         self._sbatch(Path(), "--test-only")
         return self
 
-    def queue(self, name: str, *options: str) -> str:
+    def queue(self, *options: str) -> str:
         """Returns the job's id."""
-        write_text(self.job.path / name, self.text)
+        write_text(self.job.path / self.name, self.text)
         number = self._sbatch(self.job.path, *options).split(";")[0]
-        log.info("Submitted batch job %s: %s", number, self.job.path / name)
+        log.info("Submitted batch job %s: %s", number, self.job.path / self.name)
         return number
 
     def _sbatch(self, folder: Path, *options: str) -> str:
@@ -90,33 +86,6 @@ python={shlex.quote(sys.executable)}
         if done.returncode:
             raise InputError(f"sbatch refused the job, which --dry-run shows: {done.stderr.strip()}")
         return done.stdout.strip()
-
-
-def _array(name: str, values: Sequence[object]) -> str:
-    return "\n".join([f"{name}=(", *(f"  {shlex.quote(str(value))}" for value in values), ")"])
-
-
-def training_body(job: Launch, runs: Sequence[Run], array: bool) -> str:
-    """For one run, or for an array with a task per run."""
-    return f"""{_array("configs", [job.config_file(run) for run in runs])}
-{_array("options", [shlex.join(run.options) for run in runs])}
-{_array("folders", [run.path.resolve() for run in runs])}
-task={"$SLURM_ARRAY_TASK_ID" if array else "0"}
-
-trap : USR1 # The warning of the time limit is for the ranks, which save and then make this file.
-export {REQUEUE_FLAG}="$job/requeue-$SLURM_JOB_ID"
-rm -f "${REQUEUE_FLAG}"
-export OMP_NUM_THREADS=${{OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}}
-# Rank 0 scores the test split after the others have ended, so a site's WaitTime must not apply.
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=1 --wait=0 \\
-  "$python" -m pacsrnet train "${{configs[task]}}" --run-dir "${{folders[task]}}" ${{options[task]}}
-status=$?
-# Ranks that are still starting die of the signal instead.
-if [[ -e ${REQUEUE_FLAG} ]] || ((status == 128 + $(kill -l USR1))); then
-  exec "$python" -m pacsrnet.launch.slurm.requeue "${{folders[task]}}" "$job"
-fi
-exit $status
-"""
 
 
 def _answer(*command: str) -> list[str]:

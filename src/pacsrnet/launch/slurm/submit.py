@@ -2,14 +2,13 @@
 
 import logging
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from pacsrnet.errors import InputError, listed
 from pacsrnet.launch.freeze import Launch
 from pacsrnet.launch.slurm.resources import PLACE, Resources
-from pacsrnet.launch.slurm.sbatch import Script, default_partition_takes_cpu_jobs, queued_jobs, training_body
+from pacsrnet.launch.slurm.sbatch import Script, default_partition_takes_cpu_jobs, queued_jobs
 from pacsrnet.launch.sweep import Sweep
 from pacsrnet.runs.run import Run
 from pacsrnet.training.hardware import rank_batch
@@ -30,8 +29,8 @@ def submit(work: Run | Sweep, resources: Resources, dry_run: bool) -> None:
     training, tables = None, _tables(job, name, sweep, resources) if sweep else []
     if runs:
         options = resources.for_training(runs[0].config.train.devices or 1, len(runs) if sweep else None)
-        body = training_body(job, runs, array=bool(sweep))
-        training = Script(job, {"--job-name": name} | options, body, list(resources.given()))
+        values = {"runs": runs, "array": bool(sweep)}
+        training = Script("train.sbatch", job, {"--job-name": name} | options, list(resources.given()), values)
     if not (unfinished or sweep):
         log.info("This run is finished: %s", work.path)
     if dry_run:
@@ -47,11 +46,11 @@ def submit(work: Run | Sweep, resources: Resources, dry_run: bool) -> None:
     if training:
         for run in runs:
             run.hand_over()
-        awaited.append(number := training.queue("train.sbatch"))
+        awaited.append(number := training.queue())
         for task, run in enumerate(runs):
             run.note_job(f"{number}_{task}" if sweep else number)
     if table:  # It is made even if a run fails.
-        table.queue("table.sbatch", *([f"--dependency=afterany:{':'.join(awaited)}"] if awaited else []))
+        table.queue(*([f"--dependency=afterany:{':'.join(awaited)}"] if awaited else []))
 
 
 def _in_queue(runs: Sequence[Run]) -> dict[Run, str]:
@@ -75,11 +74,11 @@ def _laid_out(run: Run, resources: Resources) -> Run:
 
 def _tables(job: Launch, name: str, sweep: Sweep, resources: Resources) -> list[Script]:
     """The table job in each place that may take it, best first."""
-    words = [str(sweep.path.resolve()), *(f"--trust={module}" for module in sweep.modules)]
-    body, scripts = f'"$python" -m pacsrnet compare {shlex.join(words)}\n', []
+    scripts = []
     for beside_runs in [False] if resources.table_partition else [False, True] if resources.gpus else [True]:
         options = {"--job-name": f"{name}-table"} | resources.for_table(beside_runs)
-        scripts.append(Script(job, options, body, [*options, *_OF_THE_RUNS, *([] if beside_runs else PLACE)]))
+        settled = [*options, *_OF_THE_RUNS, *([] if beside_runs else PLACE)]
+        scripts.append(Script("table.sbatch", job, options, settled, {"sweep": sweep}))
     return scripts
 
 

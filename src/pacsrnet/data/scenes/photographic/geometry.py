@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import cv2
 import numpy as np
 
-from pacsrnet.data.scenes.assets import Assets, Standee
-from pacsrnet.data.scenes.drawing import draw_background, draw_subjects, halved
-from pacsrnet.data.scenes.shadows import Caster, Ground, Lamps
+from pacsrnet.data.scenes.drawing import Caster, Drawn, Ground, Lamps, draw_background, draw_subjects, halved
 from pacsrnet.data.scenes.subjects import cuboid, turned
-from pacsrnet.data.scenes.surfaces import noise, one_of, patterned
-from pacsrnet.data.scenes.world import PHOTOGRAPHIC, Camera, outsider, place_subjects, sun_and_wall
+from pacsrnet.data.scenes.surfaces import Assets, noise, one_of, patterned, read_cutout
+from pacsrnet.data.scenes.world import PHOTOGRAPHIC, Camera, Site, outsider, place_subjects, random_site
 
 _LEAST_SUBJECT, _LEAST_SHADOW = 0.0025, 0.0011
 """The shares of the picture from which a subject can be pointed at, and from which a shadow counts."""
@@ -69,15 +68,47 @@ class Geometry:
         return ~light
 
 
+@dataclass(frozen=True)
+class Standee:
+    """A cut-out that stands upright on the ground and faces the camera."""
+
+    pixels: np.ndarray
+    foot: np.ndarray
+    unit: float
+    """The length that one of its pixels covers."""
+    slices: np.ndarray
+    """4 x N x 3: copies of its outline, which together cast about the shadow of a solid body."""
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, path: Path, foot: np.ndarray, sun: np.ndarray) -> "Standee":
+        pixels, outline = read_cutout(path)
+        rows, columns = pixels.shape[:2]
+        unit, facing = rng.uniform(0.75, 1.2) / max(rows, 0.75 * columns), int(rng.choice([-1, 1]))
+        right, up, away = np.eye(3)
+        across, height = facing * unit * (outline[:, :1] - columns / 2), unit * (rows - outline[:, 1:]) * up
+        thickness = rng.uniform(0.08, 0.22) * unit * min(rows, columns) * away
+        slices = [across * right + height + depth * thickness for depth in (-0.3, 0.5, 1.3)]
+        # A sun from the side would see those three edge on, so a narrower one is turned towards it.
+        sideways = np.cross(up, sun) / np.hypot(sun[0], sun[2]) * min(1, 0.4 * rows / columns)
+        slices.append(across * sideways + height + 0.5 * thickness)
+        return cls(np.ascontiguousarray(pixels[:, ::facing]), foot, unit, np.stack(slices) + foot)
+
+    def drawn(self, camera: Camera, pitch: float, size: int) -> np.ndarray:
+        """Its RGBA pixels in the camera's picture. A camera that looks down by `pitch` radians shortens it."""
+        foot, beside = camera.project(np.array([self.foot, self.foot + np.array([self.unit, 0, 0])])) * size
+        scale = np.linalg.norm(beside - foot) * np.array([1, (1 + np.cos(pitch)) / 2])
+        rows, columns = self.pixels.shape[:2]
+        corner = foot - scale * (columns / 2, rows - 2)  # Sunk a little, so that it meets its shadow.
+        return cv2.warpAffine(self.pixels, np.column_stack([np.diag(scale), corner]), (size, size))
+
+
 def render(rng: np.random.Generator, side: int, assets: Assets) -> Geometry:
     """One to five subjects, any of which may be hidden or lack a shadow of its own."""
-    camera = Camera.random(rng, PHOTOGRAPHIC)
-    sun, normal, distance = sun_and_wall(rng, PHOTOGRAPHIC)
-    surface, on_wall = draw_background(rng, PHOTOGRAPHIC, camera, normal, distance, assets.textures, side * 3 // 2)
-    placed = place_subjects(rng, PHOTOGRAPHIC, camera, sun, normal, distance)[: 1 if rng.random() < 0.12 else None]
-    casters, colours, labels = _subjects(rng, camera, sun, placed, assets, 2 * side)
-    ground, lamps = Ground(camera, normal, distance, on_wall, side), Lamps.random(rng, sun, side)
-    hidden_sun = [lamps.hidden_sun(ground, caster) for caster in [*casters, *_unseen_casters(rng, sun)]]
+    site = random_site(rng, PHOTOGRAPHIC)
+    surface, on_wall = draw_background(rng, site, assets.textures, side * 3 // 2)
+    casters, (colours, labels) = _subjects(rng, site, assets, 2 * side)
+    ground, lamps = Ground(site, on_wall, side), Lamps.random(rng, site.sun, side)
+    hidden_sun = [lamps.hidden_sun(ground, caster) for caster in [*casters, *_unseen_casters(rng, site.sun)]]
     if rng.random() < 0.08:
         hidden_sun.append(_dapple(rng, side))
     return Geometry(
@@ -91,15 +122,9 @@ def render(rng: np.random.Generator, side: int, assets: Assets) -> Geometry:
     )
 
 
-def _subjects(
-    rng: np.random.Generator,
-    camera: Camera,
-    sun: np.ndarray,
-    placed: list[tuple[np.ndarray, np.ndarray]],
-    assets: Assets,
-    size: int,
-) -> tuple[list[Caster], np.ndarray, np.ndarray]:
+def _subjects(rng: np.random.Generator, site: Site, assets: Assets, size: int) -> tuple[list[Caster], Drawn]:
     """The subjects, with cut-outs in the place of some; their colours on black; and a map of their numbers from 1."""
+    camera, placed = site.camera, place_subjects(rng, site)[: 1 if rng.random() < 0.12 else None]
     pitch = np.arctan2(camera.position[1] - 0.45, -camera.position[2])
     usable = bool(assets.cutouts) and pitch < 0.7  # From further above, a flat picture gives itself away.
     swapped = rng.random(len(placed)) < usable * rng.choice([0, 0.5, 1], p=[0.3, 0.35, 0.35])
@@ -108,13 +133,13 @@ def _subjects(
     colours: np.ndarray = np.zeros((size, size, 3), np.uint8)
     labels: np.ndarray = np.zeros((size, size), np.uint8)
     if drawn:
-        colours, labels = draw_subjects(rng, camera, sun, drawn, size)
+        colours, labels = draw_subjects(rng, site, drawn, size)
         printed = patterned(rng, halved(colours), halved((labels > 0).astype(np.float32)))
         colours = cv2.copyTo(cv2.resize(printed, (size, size), interpolation=cv2.INTER_NEAREST), labels)
 
     for index in np.flatnonzero(swapped):
         path = one_of(rng, assets.cutouts)
-        standee = Standee.random(rng, path, Caster(placed[index][0]).foot, sun)
+        standee = Standee.random(rng, path, Caster(placed[index][0]).foot, site.sun)
         pixels, behind = standee.drawn(camera, pitch, size), np.ones(256, np.uint8)
         behind[1 : len(casters) + 1] = [camera.depth(other.foot) > camera.depth(standee.foot) for other in casters]
         seen = cv2.LUT(labels, behind) * (cv2.extractChannel(pixels, 3) >= 128)
@@ -122,7 +147,7 @@ def _subjects(
         casters.append(Caster(standee.slices, convex=False))
         cv2.copyTo(exposed, seen, colours)
         cv2.copyTo(np.full_like(labels, len(casters)), seen, labels)
-    return casters, colours, labels
+    return casters, (colours, labels)
 
 
 def _unseen_casters(rng: np.random.Generator, sun: np.ndarray) -> list[Caster]:

@@ -5,8 +5,8 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from pacsrnet.data.scenes.assets import Assets
-from pacsrnet.data.scenes.surfaces import SIDE, backdrop, log_uniform, noise, one_of, plain, smooth_field, square_photo
+from pacsrnet.data.framing import smooth_field
+from pacsrnet.data.scenes.surfaces import SIDE, Assets, backdrop, log_uniform, noise, one_of, plain, square_photo
 
 _GENERATED = 128
 """How many textures, and how many backdrops, stand in for the user's."""

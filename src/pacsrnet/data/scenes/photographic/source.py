@@ -11,11 +11,10 @@ import torch
 from pacsrnet.data.config import DataConfig
 from pacsrnet.data.framing import Frame, subject_mask
 from pacsrnet.data.sample import Sample
-from pacsrnet.data.scenes.assets import Assets
 from pacsrnet.data.scenes.photographic.geometry import Geometry, render
-from pacsrnet.data.scenes.photographic.imaging import Shot, expose, random_imaging
-from pacsrnet.data.scenes.photographic.lighting import brightness, random_light
+from pacsrnet.data.scenes.photographic.imaging import Shot, brightness, expose, random_imaging, random_light
 from pacsrnet.data.scenes.photographic.materials import redressed, resurfaced
+from pacsrnet.data.scenes.surfaces import Assets
 from pacsrnet.data.scenes.world import scene_key
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
