@@ -18,7 +18,7 @@ from helpers import PACSRNET, ROOT, TINY, ground, read, save, start, wait_for, w
 
 from pacsrnet.config.load import load_config
 from pacsrnet.files import write_json
-from pacsrnet.launch import slots
+from pacsrnet.launch import local
 from pacsrnet.launch.freeze import Launch
 from pacsrnet.launch.grid import TABLE_1, ablation_grid, key_grid, split_values
 from pacsrnet.launch.sweep import plan_run, plan_sweep
@@ -280,9 +280,9 @@ def test_a_frozen_copy_has_the_users_package_and_the_shipped_weights_if_it_needs
     ],
 )
 def test_cores_are_shared_as_far_as_memory_goes(monkeypatch, recipe, runs, most, gigabytes, cores):
-    monkeypatch.setattr(slots, "cpu_count", lambda: 8)
+    monkeypatch.setattr(local, "cpu_count", lambda: 8)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=gigabytes * 1e9))
-    assert [slot.cores for slot in slots.share_out([load_config("full", recipe)] * runs, most)] == cores
+    assert [slot.cores for slot in local.share_out([load_config("full", recipe)] * runs, most)] == cores
 
 
 def test_only_the_visible_gpus_that_others_leave_free_are_shared(monkeypatch):
@@ -294,18 +294,18 @@ def test_only_the_visible_gpus_that_others_leave_free_are_shared(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,2,3,5")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda number: SimpleNamespace(uuid="acbd"[number]))
-    monkeypatch.setattr(slots.Hardware, "plan", lambda config: SimpleNamespace(accelerator="cuda"))
+    monkeypatch.setattr(local.Hardware, "plan", lambda config: SimpleNamespace(accelerator="cuda"))
 
     def given(runs, *overrides):
         config = load_config("full", "paper", None, overrides)
-        return [slot.environment(config)["CUDA_VISIBLE_DEVICES"] for slot in slots.share_out([config] * runs, None)]
+        return [slot.environment(config)["CUDA_VISIBLE_DEVICES"] for slot in local.share_out([config] * runs, None)]
 
     assert given(12) == ["7", "3", "5"] and given(1) == ["7,3,5"]
     assert given(12, "train.devices=2") == ["7,3,5"] and len(given(12, "train.devices=4")[0].split(",")) == 4
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(slots.cpu_count() < 2, reason="two runs at once need two cores")
+@pytest.mark.skipif(local.cpu_count() < 2, reason="two runs at once need two cores")
 def test_runs_use_the_users_frozen_module_outlive_a_kill_and_stop_with_their_sweep(cli):
     write_block()
     blocks = "model.removal_block={_target_: sweep_block.Block}"

@@ -72,9 +72,8 @@ def xyz(pictures: Tensor) -> Tensor:
 def lab(pictures: Tensor) -> Tensor:
     """CIELAB under D50, as MATLAB's `makecform('srgb2lab')`. Libraries, kornia among them, use D65."""
     relative = xyz(pictures) / _colour_constants(pictures.device)[1].view(3, 1, 1)
-    x, y, z = torch.where(
-        relative > 216 / 24389, relative.clamp_min(0) ** (1 / 3), relative * 841 / 108 + 4 / 29
-    ).unbind(1)
+    root, line = relative.clamp_min(0) ** (1 / 3), relative * 841 / 108 + 4 / 29
+    x, y, z = torch.where(relative > 216 / 24389, root, line).unbind(1)
     return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], dim=1)
 
 

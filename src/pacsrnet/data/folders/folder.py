@@ -133,11 +133,9 @@ class Folder:
     def split(self, split: str) -> Pairs:
         pairs = [replace(self.pairs[index], photo=self.groups[index]) for index in self.indices(split)]
         if not pairs:
-            why = (
-                "Splitting needs three different photos or more"
-                if self.indices("train")
-                else "Its folders' or lists' names say so. To train, name the folder that holds every split"
-            )
+            why = "Its folders' or lists' names say so. To train, name the folder that holds every split"
+            if self.indices("train"):
+                why = "Splitting needs three different photos or more"
             raise InputError(
                 f"{self.root} has no {split} split ({self.counts()}). {why}; `--split all` scores whatever there is."
             )
