@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from pacsrnet.inference.remover import ShadowRemover
     from pacsrnet.inference.result import Result
     from pacsrnet.inference.settings import Settings
-    from pacsrnet.prompts.kinds import AllShadows, Dot, Keep, Line, ShadowDot, ShadowMask, SubjectMask
+    from pacsrnet.prompts.kinds import Add, AllShadows, Dot, Keep, Line, ShadowDot, ShadowMask, SubjectMask, Subtract
 
 __all__ = [
+    "Add",
     "AllShadows",
     "Dot",
     "InputError",
@@ -30,6 +31,7 @@ __all__ = [
     "ShadowMask",
     "ShadowRemover",
     "SubjectMask",
+    "Subtract",
 ]
 _MODULES = {"Result": "inference.result", "Settings": "inference.settings", "ShadowRemover": "inference.remover"}
 

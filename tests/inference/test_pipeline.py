@@ -101,7 +101,7 @@ def test_a_setting_out_of_range_is_named(wrong):
 
 
 def with_segmenter(remover, monkeypatch, answer):
-    monkeypatch.setattr(remover, "segmenter", SimpleNamespace(read=lambda photo: lambda points: answer))
+    monkeypatch.setattr(remover, "segmenter", SimpleNamespace(read=lambda photo: lambda *_: answer))
 
 
 def test_a_dot_on_the_ground_or_on_a_shadow_changes_nothing_and_says_so(remover, monkeypatch):

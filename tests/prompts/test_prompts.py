@@ -77,7 +77,7 @@ def test_every_kind_is_moved_marked_and_encoded_on_what_it_points_at(kind):
     prompt = exact_prompt(kind, box(20, 8, 30, 28))
     moved, expected = prompt.moved(View(10, 0, 30, 32, 90, 96)), box(30, 24, 60, 84, 96, 90)
     drawn = [marked(np.zeros((96, 90, 3), np.uint8), [moved]).any(axis=2)]
-    drawn += [] if kind == "keep" else [encode([moved], 96, 90)[prompt.plane] > 0]
+    drawn += [] if kind in ("keep", "add", "subtract") else [encode([moved], 96, 90)[prompt.plane] > 0]
     for marks in drawn:
         assert marks.any() and expected[marks].mean() > 0.9
 

@@ -41,6 +41,8 @@ def register(commands: Commands) -> None:
     for flag, kind, form, text in (
         ("--dot", "Dot", "X,Y", "a point on the subject"),
         ("--line", "Line", "X,Y,X,Y,...", "a stroke along the subject"),
+        ("--add", "Add", "X,Y", "a point on a part that the last dot or line did not select"),
+        ("--subtract", "Subtract", "X,Y", "a point on a part that it should not have selected"),
         ("--subject", "SubjectMask", "MASK", "a picture that is white on the subject"),
         ("--shadow-dot", "ShadowDot", "X,Y", "a point on the shadow itself"),
         ("--shadow-mask", "ShadowMask", "MASK", "a picture that is white on the shadow"),

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from pacsrnet.files import real
 from pacsrnet.inference.finish.patch import Patch, finish, mixed, restored
 from pacsrnet.inference.finish.relight import relight
 from pacsrnet.inference.locate.locator import Locator
-from pacsrnet.inference.locate.segmenter import NAME, Segment, Segmenter
+from pacsrnet.inference.locate.segmenter import NAME, OnBackground, Segment, Segmenter
 from pacsrnet.inference.network import Network
 from pacsrnet.inference.result import Notice, NoticeKind, Result
 from pacsrnet.inference.settings import Settings
@@ -24,7 +23,7 @@ from pacsrnet.models.weights import Weights, load_weights
 from pacsrnet.pictures.decoding import PhotoSource, file_behind, mask_of, read_photo
 from pacsrnet.pictures.photo import Photo
 from pacsrnet.pictures.regions import Place, place_of
-from pacsrnet.prompts.kinds import KINDS, Keep, MaskPrompt, Prompt, ShadowMask, Stroke
+from pacsrnet.prompts.kinds import KINDS, Keep, MaskPrompt, Prompt, ShadowMask, Stroke, SubjectMask
 
 
 class ShadowRemover:
@@ -87,8 +86,11 @@ class ShadowRemover:
         flags = ", ".join(each.flag for each in taken if each is not Keep)
         if not prompts:
             raise InputError(f"Say which shadow should go, with one of: {flags}.")
-        for each in prompts:
-            if not isinstance(each, tuple(taken)):
+        for at, each in enumerate(prompts):
+            if each.on == "selection":
+                if not (self.segmenter and any(map(_selects, prompts[:at]))):
+                    raise InputError(f"{each.flag} needs a dot or line before it, and the segmenter.")
+            elif not isinstance(each, tuple(taken)):
                 untrained = f"These weights were not trained on the '{each.kind}' prompt ({each.flag})."
                 raise InputError(f"{untrained} They take {flags}.")
         check_range("The strength", strength, 0, 1)
@@ -110,11 +112,39 @@ class Session:
         self.remover, self.photo, self._network = remover, photo, remover.network.exposed_for(photo.pixels)
         self._segment: Segment | None = None
         self._steps: list[_Step] = []
+        self._selections: dict[Hashable, np.ndarray | NoticeKind] = {}
 
     def prepare(self) -> None:
         """Load the segmenter and let it read the photo, which the first dot or line would otherwise wait for."""
         if self.remover.segmenter and not self._segment:
             self._segment = self.remover.segmenter.read(self.photo.pixels)
+
+    def select(self, prompt: Prompt | Sequence[Prompt]) -> np.ndarray:
+        """HxW booleans: the subjects, before their shadows are looked for. `predict` does not repeat this work."""
+        prompts = list(prompt) if isinstance(prompt, Sequence) else [prompt]
+        self.remover.check(prompts, 1)
+        subject = np.zeros(self.photo.pixels.shape[:2], bool)
+        for members in self._groups(prompts):
+            if prompts[members[0]].on == "subject":
+                selected = self._selection([self._checked(prompts[at], []) for at in members])
+                subject |= selected if isinstance(selected, np.ndarray) else False
+        return subject
+
+    def _selection(self, group: Sequence[Prompt]) -> np.ndarray | NoticeKind | None:
+        if isinstance(group[0], SubjectMask):
+            return np.asarray(group[0].mask)
+        if not (_selects(group[0]) and self.remover.segmenter):
+            return None
+        self.prepare()
+        assert self._segment
+        first, *edits = strokes = tuple(each for each in group if isinstance(each, Stroke))
+        if strokes not in self._selections:
+            try:
+                mask = self._segment(first.anchors(), edits)
+                self._selections[strokes] = "not_segmented" if mask is None else mask
+            except OnBackground:
+                self._selections[strokes] = "on_background"
+        return self._selections[strokes]
 
     def predict(self, prompt: Prompt | Sequence[Prompt], strength: float = 1.0) -> Result:
         """As `ShadowRemover.predict`. Leading prompts that earlier calls had are not run again."""
@@ -142,7 +172,8 @@ class Session:
             changed = mask > 0
             pixels[changed] = mixed(original[changed], pixels[changed], np.float32(strength))
         files = [self.photo.path, *(file_behind(each.mask) for each in prompts if isinstance(each, MaskPrompt))]
-        return Result(pixels, mask, subject, found, tuple(notices), self.photo, tuple(map(real, filter(None, files))))
+        inputs = tuple(map(real, filter(None, files)))
+        return Result(pixels, mask, subject, found, float(found), tuple(notices), self.photo, inputs)
 
     def _checked(self, prompt: Prompt, notices: list[Notice]) -> Prompt:
         """The prompt in plain numbers or booleans. A mask that was not read the usual way joins `notices`."""
@@ -158,23 +189,38 @@ class Session:
         """The prompts of each pass. Weights that learned to take several subjects at once get neighbours together."""
         usage = self.remover.weights.usage
         together = "several" in usage.prompts and not usage.zoom
-        runs = groupby(range(len(prompts)), lambda at: -1 if together and prompts[at].on == "subject" else at)
-        return [list(run) for _, run in runs]
+        groups: list[list[int]] = []
+        for at, prompt in enumerate(prompts):
+            if prompt.on == "selection":
+                next(group for group in reversed(groups) if _selects(prompts[group[0]])).append(at)
+            elif together and at and prompt.on == prompts[at - 1].on == "subject":
+                groups[-1].append(at)
+            else:
+                groups.append([at])
+        return groups
 
     def _step(self, key: Sequence[Hashable], group: Sequence[Prompt], pixels: np.ndarray, mask: np.ndarray) -> _Step:
         """The pipeline: locate, relight and finish. `pixels` and `mask` are as the earlier steps left them."""
         usage, settings = self.remover.weights.usage, self.remover.settings
         if isinstance(group[0], Keep):
             return _Step(key, restored(pixels, mask, self.photo.pixels, np.asarray(group[0].mask)))
-        if isinstance(group[0], Stroke) and group[0].on == "subject":
-            self.prepare()
-        found = Locator(self._network, usage, settings, pixels, self._segment).find(group)
+        selected = self._selection(group)
+        if isinstance(selected, str) and selected == "on_background":
+            return _Step(key, None, None, [selected])
+        given = selected if isinstance(selected, np.ndarray) else None
+        found = Locator(self._network, usage, settings, pixels, given).find(group)
+        found = found._replace(doubts=(selected,)) if isinstance(selected, str) else found
         subject = None if found.subject is None else (place := place_of(found.subject), found.subject[place].copy())
         relit = relight(self._network, pixels, found, settings.coarse_size if usage.zoom else 0)
         if relit is None:
             return _Step(key, None, subject, [*found.doubts, found.miss])
         patch = finish(relit, pixels, found.spared, self.photo.grey, settings)
         return _Step(key, patch._replace(mask=np.maximum(patch.mask, mask[patch.place])), subject, found.doubts)
+
+
+def _selects(prompt: Prompt) -> bool:
+    """Whether it is a dot or a line on a subject."""
+    return isinstance(prompt, Stroke) and prompt.on == "subject"
 
 
 def _key(prompt: Prompt) -> Hashable:

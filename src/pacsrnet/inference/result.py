@@ -11,15 +11,26 @@ from pacsrnet.files import identity, refuse_overwrite, write_bytes
 from pacsrnet.pictures.photo import Photo, check_output, encode_mask
 from pacsrnet.prompts.kinds import Prompt, Stroke
 
-NoticeKind = Literal["no_shadow", "no_lit_ground", "on_background", "on_shadow", "not_segmented", "mask_inverted"]
+NoticeKind = Literal[
+    "no_shadow",
+    "no_lit_ground",
+    "on_background",
+    "on_shadow",
+    "no_change",
+    "doubtful",
+    "not_segmented",
+    "mask_inverted",
+]
 _ADVICE = "Point at the subject that casts the shadow, or use a shadow dot."
 _MISSES: dict[NoticeKind, str] = {
     "no_shadow": "No shadow was found for {}.",
     "no_lit_ground": "Nothing was changed for {}, which leaves no lit ground beside it to go by.",
     "on_background": "Nothing was changed for {}, which seems to be on ground, sky or a wall. " + _ADVICE,
     "on_shadow": "Nothing was changed for {}, which seems to be on a shadow. " + _ADVICE,
+    "no_change": "Next to nothing was changed for {}.",
 }
 _DOUBTS: dict[NoticeKind, str] = {
+    "doubtful": "The result for {} is doubtful. Check the selection, and mark any shadow that is left.",
     "not_segmented": "The segmenter found no subject for {}, so a rougher guess was used.",
     "mask_inverted": "{mask} was read with its {part} part as the shadow, since the photo is darker there.",
 }
@@ -30,12 +41,15 @@ class Notice(str):
 
     kind: NoticeKind
     prompt: Prompt
+    place: tuple[float, float] | None
+    """The (x, y) in the photo that it is about, if there is one."""
 
     @classmethod
     def of(cls, kind: NoticeKind, prompt: Prompt, **details: str) -> "Notice":
-        place = " {:.0f},{:.0f}".format(*map(float, prompt.points[0])) if isinstance(prompt, Stroke) else ""
-        notice = cls((_MISSES | _DOUBTS)[kind].format(f"the {prompt.noun}{place}", **details))
-        notice.kind, notice.prompt = kind, prompt
+        place = (float(prompt.points[0][0]), float(prompt.points[0][1])) if isinstance(prompt, Stroke) else None
+        name = f"the {prompt.noun}" + (" {:.0f},{:.0f}".format(*place) if place else "")
+        notice = cls((_MISSES | _DOUBTS)[kind].format(name, **details))
+        notice.kind, notice.prompt, notice.place = kind, prompt, place
         return notice
 
 
@@ -49,6 +63,8 @@ class Result:
     """HxW booleans: what the dots, lines and subject masks selected."""
     found: bool
     """Whether any shadow was found."""
+    confidence: float
+    """From 0 to 1: how firm the network was about the least firm shadow. It is 0 if a prompt found none."""
     notices: tuple[Notice, ...]
     """How a doubtful mask was read, and each prompt that changed nothing or fell back."""
     photo: Photo = field(repr=False)

@@ -10,7 +10,7 @@ from pacsrnet.prompts.kinds import EVERYTHING, MaskPrompt, Prompt, Stroke
 
 CHANNELS = 8
 NEARNESS, OFFSET_X, OFFSET_Y = range(EVERYTHING + 1, CHANNELS)
-_COLOURS = {"subject": (235, 30, 50), "shadow": (30, 140, 255), "kept": (40, 190, 90)}
+_COLOURS = {"subject": (235, 30, 50), "shadow": (30, 140, 255), "kept": (40, 190, 90), "selection": (235, 30, 50)}
 
 
 def encode(prompts: Sequence[Prompt], height: int, width: int) -> np.ndarray:
@@ -21,8 +21,8 @@ def encode(prompts: Sequence[Prompt], height: int, width: int) -> np.ndarray:
     """
     planes = np.zeros((CHANNELS, height, width), np.float32)
     for prompt in prompts:
-        if prompt.on == "kept":
-            raise InputError("The network takes no Keep. ShadowRemover applies it to the result.")
+        if prompt.on in ("kept", "selection"):
+            raise InputError(f"The network takes no {type(prompt).__name__}. ShadowRemover applies it.")
         plane = planes[prompt.plane]
         if isinstance(prompt, Stroke):
             _draw(plane, prompt, 1.0, 2 if len(prompt.points) > 1 else 4, cv2.LINE_8)

@@ -30,7 +30,7 @@ class Prompt:
     """Its option on the command line."""
     noun: ClassVar[str]
     """Its name in a sentence, before its first point if it has one."""
-    on: ClassVar[Literal["subject", "shadow", "kept"]]
+    on: ClassVar[Literal["subject", "shadow", "kept", "selection"]]
     """What it points at."""
     plane: ClassVar[int]
     """The channel of the network's input that holds it. A kind that is no stroke and no mask fills it."""
@@ -155,6 +155,18 @@ class Line(Stroke):
         return cls([(x, y) for x, y in shaky.tolist()])
 
 
+class Add(PointPrompt):
+    """A point (x, y) on a part that is missing from the selection of the last dot or line."""
+
+    kind, flag, noun, on = "add", "--add", "added point at", "selection"
+
+
+class Subtract(PointPrompt):
+    """A point (x, y) on a part that does not belong in the selection of the last dot or line."""
+
+    kind, flag, noun, on = "subtract", "--subtract", "subtracted point at", "selection"
+
+
 class SubjectMask(MaskPrompt):
     """The subject's pixels: a picture file or an HxW array, bright on the subject."""
 
@@ -201,7 +213,7 @@ class Keep(MaskPrompt):
 
 
 KINDS: dict[str, type[Prompt]] = {
-    each.kind: each for each in (Dot, Line, SubjectMask, ShadowDot, AllShadows, ShadowMask, Keep)
+    each.kind: each for each in (Dot, Line, Add, Subtract, SubjectMask, ShadowDot, AllShadows, ShadowMask, Keep)
 }
 SUBJECT_KINDS = tuple(name for name, each in KINDS.items() if each.on == "subject")
 """The prompts that point at a subject. The paper has these three."""

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from pacsrnet.inference.locate.extent import settled
-from pacsrnet.inference.locate.segmenter import OnBackground, Segment, is_background
+from pacsrnet.inference.locate.segmenter import OnBackground, is_background
 from pacsrnet.inference.network import Maps, Network
 from pacsrnet.inference.result import NoticeKind
 from pacsrnet.inference.settings import Settings
@@ -57,7 +57,7 @@ class Locator:
     usage: Usage
     settings: Settings
     pixels: np.ndarray
-    segment: Segment | None = None
+    selected: np.ndarray | None = None
 
     def find(self, prompts: Sequence[Prompt]) -> Finding:
         """For checked prompts. Only weights that do not zoom take more than one."""
@@ -75,7 +75,7 @@ class Locator:
             return Finding(self._close(self._cast_by(prompt, Box.around(subject))), subject, subject)
         if isinstance(prompt, Stroke) and prompt.on == "subject":
             try:
-                return self._segmented(prompt, self.segment) if self.segment else self._unsegmented(prompt)
+                return self._segmented(self.selected) if self.selected is not None else self._unsegmented(prompt)
             except OnBackground:
                 return Finding(miss="on_background")
         return Finding(self._close(self._everywhere() if isinstance(prompt, AllShadows) else self._under(prompt)))
@@ -89,9 +89,7 @@ class Locator:
         subject, spared = (np.any(masks, axis=0) if masks else None for masks in (given + guessed, given))
         return Finding(Shadow(view, maps.shadow, [each.moved(view) for each in prompts]), subject, spared)
 
-    def _segmented(self, prompt: Stroke, segment: Segment) -> Finding:
-        if (subject := segment(prompt.anchors())) is None:
-            return self._unsegmented(prompt)._replace(doubts=("not_segmented",))
+    def _segmented(self, subject: np.ndarray) -> Finding:
         shadow = self._cast_by(SubjectMask(subject), Box.around(subject), rough=True)
         if self._is_shadow_itself(subject, shadow):
             return Finding(miss="on_shadow")

@@ -1,7 +1,7 @@
 """From a dot or a line to all of its subject, by a pretrained SAM 2.1, which also offers a wheel or a shirt."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,7 +15,7 @@ import torch
 from pacsrnet.errors import InputError
 from pacsrnet.pictures.regions import pieces_under
 from pacsrnet.pictures.view import View
-from pacsrnet.prompts.kinds import Line
+from pacsrnet.prompts.kinds import Add, Line, Stroke
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.
 _SURE = 0.9
 """A score from which the segmenter's answer needs no second opinion."""
 
-Segment = Callable[[np.ndarray], np.ndarray | None]
+Segment = Callable[[np.ndarray, Sequence[Stroke]], np.ndarray | None]
 """From points on a subject (N x 2, as x and y) to its mask at the photo's size, if any. Raises `OnBackground`."""
 
 
@@ -103,11 +103,15 @@ class Segmenter:
         embedding = self.model.get_image_embeddings(torch.from_numpy(image).permute(2, 0, 1)[None].to(self.device))
         return partial(self._subject, embedding, View(0, 0, width, height, _CHOOSING, _CHOOSING))
 
-    def _subject(self, embedding: Any, view: View, points: np.ndarray) -> np.ndarray | None:
+    def _subject(self, embedding: Any, view: View, points: np.ndarray, edits: Sequence[Stroke]) -> np.ndarray | None:
         chosen = whole_subject(partial(self._candidates, embedding), np.array([view.point(*each) for each in points]))
         if chosen is None:
             return None
-        smooth = cv2.GaussianBlur(chosen.mask.view(np.uint8) * np.uint8(255), (3, 3), 0.6)
+        mask = chosen.mask
+        for edit in edits:
+            part = max(self._candidates(embedding, edit.moved(view).anchors()), key=lambda each: each.score).mask
+            mask = mask | part if isinstance(edit, Add) else mask & ~part
+        smooth = cv2.GaussianBlur(mask.view(np.uint8) * np.uint8(255), (3, 3), 0.6)
         mask = cv2.resize(smooth, (view.width, view.height)) >= 128
         return mask if mask.any() else None
 
