@@ -1,5 +1,6 @@
 """The editor's server, without a browser."""
 
+import base64
 import io
 import os
 import signal
@@ -13,10 +14,12 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
+import pyvips
 from helpers import ground, save, start
+from PIL import Image
 from starlette.testclient import TestClient
 
-from pacsrnet import AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowMask, ShadowRemover
+from pacsrnet import Add, AllShadows, Dot, InputError, Keep, Line, ShadowDot, ShadowMask, ShadowRemover, Subtract
 from pacsrnet.demo import app
 from pacsrnet.demo.editor import as_prompts
 from pacsrnet.models.weights import SHIPPED
@@ -45,6 +48,8 @@ def test_steps_become_prompts():
     steps = [{"tool": "subject", "points": [[1, 2]]}, {"tool": "subject", "points": [[1, 2], [3, 4]]}]
     steps += [{"tool": "all"}, {"tool": "shadow", "points": [[5, 6]]}]
     assert as_prompts(steps, 40, 100) == [Dot(1, 2), Line([(1, 2), (3, 4)]), AllShadows(), ShadowDot(5, 6)]
+    steps = [{"tool": "add", "points": [[7, 8]]}, {"tool": "subtract", "points": [[9, 10]]}]
+    assert as_prompts(steps, 40, 100) == [Add(7, 8), Subtract(9, 10)]
 
 
 def test_a_stroke_that_extends_the_last_joins_it_and_one_over_it_or_apart_does_not():
@@ -109,6 +114,25 @@ def test_an_exported_brush_mask_is_read_as_it_was_painted(client, tool, corners,
     assert np.array_equal(mask_of(read_photo(ground(0)), exported, "The mask", shadow=tool == "brush")[0], painted.mask)
 
 
+@pytest.mark.parametrize("bands", [2, 4], ids=["grey", "colour"])
+@pytest.mark.parametrize("full", [255, 65535])
+def test_a_half_transparent_photo_and_its_patch_are_sent_on_white(client, bands, full):
+    def sent(png):
+        return np.array(Image.open(io.BytesIO(png)).convert("RGBA")).astype(int)
+
+    pixels = np.full((64, 80, bands), 0.8 * full)
+    pixels[20:40, 20:60], pixels[..., -1] = 0.4 * full, 0.6 * full
+    space = {(2, 255): "b-w", (4, 255): "srgb", (2, 65535): "grey16", (4, 65535): "rgb16"}[bands, full]
+    file = pyvips.Image.new_from_array(pixels.astype(np.min_scalar_type(full)), interpretation=space).pngsave_buffer()
+    photo = f"/api/photos/{client.post('/api/photos', content=file).json()['id']}"
+    assert sent(client.get(f"{photo}/original").content)[30, 40] == pytest.approx([163, 163, 163, 255], abs=1)
+    steps = {"steps": [{"tool": "brush", "points": [[28, 30], [52, 30]], "radius": 14}]}
+    patch = client.post(f"{photo}/result", json=steps).json()["patch"]
+    saved = sent(client.post(f"{photo}/download", json=steps).content)[30, 40, :3]
+    shown = sent(base64.b64decode(patch["url"].split(",")[1]))[30 - patch["y"], 40 - patch["x"]]
+    assert saved.min() > 150 and shown == pytest.approx([*(0.6 * saved + 0.4 * 255), 255], abs=2)
+
+
 def test_requests_are_bounded(client):
     assert upload(client, headers={"content-length": str(500 * 10**6 + 1)}).status_code == 413
     undeclared = iter([b" " * 10**6] * 5)
@@ -151,7 +175,7 @@ def test_the_command_serves_this_machine_alone_and_leaves_no_files(tmp_path):
             photo = upload(client, "-my photo.png").json()["id"]
             shown = client.post(f"/api/photos/{photo}/result", json={"steps": [{"tool": "all"}]}).json()
         options = f"--weights {SHIPPED} --no-segmenter"
-        assert shown["command"] == f"pacsrnet remove './-my photo.png' --all {options} -o 'my photo-no-shadow.png'"
+        assert shown["command"] == f"pacsrnet remove './-my photo.png' --all {options} -o 'my photo-relit.png'"
     finally:
         server.send_signal(signal.SIGTERM)
         server.communicate()

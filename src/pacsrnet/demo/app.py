@@ -4,6 +4,7 @@ import asyncio
 import logging
 import mimetypes
 import secrets
+import shlex
 import signal
 import socket
 import threading
@@ -75,11 +76,13 @@ def _listening(port: int | None) -> socket.socket:
 
 def build_app(remover: ShadowRemover, options: Sequence[str], torch_thread: Executor) -> Starlette:
     """Whatever uses `remover` runs on `torch_thread`."""
-    editors, opening = OrderedDict[str, Editor](), asyncio.Lock()
+    editors, opening, fetching = OrderedDict[str, Editor](), asyncio.Lock(), asyncio.Lock()
 
     async def abilities(_: Request) -> Response:
         learned = [tool for tool, kind in _TOOLS.items() if kind in remover.weights.usage.prompts]
-        return JSONResponse({"tools": [*learned, "brush", "keep"], "reads": READS, "mostBytes": MOST_UPLOAD_BYTES})
+        tools = [*learned, *(["add", "subtract"] if remover.segmenter else []), "brush", "keep"]
+        start = shlex.join(["pacsrnet", "demo", *options])
+        return JSONResponse({"tools": tools, "reads": READS, "mostBytes": MOST_UPLOAD_BYTES, "start": start})
 
     async def open_photo(request: Request) -> Response:
         example, name = request.url.path == "/api/example", Path(request.query_params.get("name", "")).name
@@ -105,7 +108,12 @@ def build_app(remover: ShadowRemover, options: Sequence[str], torch_thread: Exec
             case "GET", "original":
                 return Response(await asyncio.to_thread(editor.original), media_type="image/png")
             case "POST", "prepare":
+                async with fetching:  # On a thread that then ends, so that the other tools work meanwhile.
+                    if (segmenter := remover.segmenter) and not segmenter.folder:
+                        await run(ThreadPoolExecutor(1), lambda: segmenter.model)
                 return Response(await run(torch_thread, editor.session.prepare), status_code=204)
+            case "POST", "outline":
+                return JSONResponse(await run(torch_thread, editor.outline, (await _asked(request))[0]))
             case "POST", "result":
                 return JSONResponse(await run(torch_thread, editor.shown, (await _asked(request))[0]))
             case "POST", "download":

@@ -13,11 +13,12 @@ from typing import Any
 import cv2
 import numpy as np
 
+from pacsrnet import Add, AllShadows, Keep, ShadowDot, ShadowMask, Subtract
 from pacsrnet.errors import InputError
 from pacsrnet.inference.remover import Session
 from pacsrnet.pictures.photo import WRITES, Metadata, as_image, encode_mask, result_suffix
 from pacsrnet.pictures.regions import place_of
-from pacsrnet.prompts.kinds import AllShadows, Dot, Keep, Line, MaskPrompt, Prompt, ShadowDot, ShadowMask, Stroke
+from pacsrnet.prompts.kinds import Dot, Line, MaskPrompt, Prompt, Stroke
 
 MOST_STEPS = 500
 _MOST_MASK_BYTES = 2 * 10**9
@@ -43,16 +44,22 @@ class Editor:
     def original(self) -> bytes:
         return self._png(self.photo.pixels, self.photo.alpha)
 
+    def outline(self, steps: Steps) -> str:
+        """Of the selected subjects, which are known before their shadows are."""
+        return _outline(self.session.select(as_prompts(steps, self.height, self.width)))
+
     def shown(self, steps: Steps) -> dict[str, Any]:
         """The result at full strength, as a patch to lay over the original, and what the page says about it."""
         prompts = as_prompts(steps, self.height, self.width)
         result, (words, masks) = self.session.predict(prompts), self._words(prompts)
         source = f"./{self.path}" if str(self.path).startswith("-") else str(self.path)
-        output = f"{self.stem}-no-shadow{result_suffix(self.path)}"
+        output = f"{self.stem}-relit{result_suffix(self.path)}"  # No download has this name.
+        notices = [each for each in result.notices if each.prompt is prompts[-1]]
         return {
             "patch": self._patch(result.image, result.mask > 0),
             "outline": _outline(result.subject),
-            "notice": " ".join(notice for notice in result.notices if notice.prompt is prompts[-1]),
+            "notices": [{"kind": each.kind, "place": each.place, "text": each} for each in notices],
+            "missed": any(each is prompts[-1] for each in result.missed),
             "command": shlex.join(["pacsrnet", "remove", source, *words, *self.options, "-o", output]),
             "brushed": bool(masks),
         }
@@ -91,14 +98,16 @@ class Editor:
         if not changed.any():
             return None
         rows, columns = place = place_of(changed)
-        opacity = np.iinfo(pixels.dtype).max if self.photo.alpha is None else self.photo.alpha[place]
-        png = self._png(pixels[place], np.where(changed[place], opacity, 0).astype(pixels.dtype))
+        png = self._png(pixels[place], None if self.photo.alpha is None else self.photo.alpha[place], changed[place])
         return {"x": columns.start, "y": rows.start, "url": f"data:image/png;base64,{base64.b64encode(png).decode()}"}
 
-    def _png(self, pixels: np.ndarray, alpha: np.ndarray | None) -> bytes:
-        """The real pixels in the photo's colours. They go no further than this machine, so they are not compressed."""
+    def _png(self, pixels: np.ndarray, alpha: np.ndarray | None, shown: np.ndarray | None = None) -> bytes:
+        """The real pixels on white, so that a patch hides what is under it. Uncompressed: they stay on this machine."""
+        image, full = as_image(pixels, alpha, self.photo.grey), np.iinfo(pixels.dtype).max
+        image = image if alpha is None else image.flatten(background=full, max_alpha=full)
+        image = image if shown is None else image.bandjoin(image.new_from_array(shown * pixels.dtype.type(full)))
         colours = Metadata(self.photo.metadata.profile if self.photo.metadata.inks is None else None)
-        return colours.onto(as_image(pixels, alpha, self.photo.grey)).pngsave_buffer(compression=0, bitdepth=8)
+        return colours.onto(image).pngsave_buffer(compression=0, bitdepth=8)
 
 
 def as_prompts(steps: Steps, height: int, width: int) -> list[Prompt]:
@@ -128,15 +137,15 @@ def _prompt(step: dict[str, Any], height: int, width: int) -> Prompt:
     points = [(int(x), int(y)) for x, y in step["points"]]
     if step["tool"] == "subject":
         return Line(points) if len(points) > 1 else Dot(*points[0])
-    if step["tool"] == "shadow":
-        return ShadowDot(*points[0])
+    if kind := {"shadow": ShadowDot, "add": Add, "subtract": Subtract}.get(step["tool"]):
+        return kind(*points[0])
     mask = np.zeros((height, width), np.uint8)
     cv2.polylines(mask, [np.array([points[0], *points], np.int32)], False, 1, max(1, math.ceil(2 * step["radius"])))
     return {"brush": ShadowMask, "keep": Keep}[step["tool"]](mask.view(bool))
 
 
 def _outline(subject: np.ndarray) -> str:
-    """An SVG path around each piece."""
-    contours, _ = cv2.findContours(subject.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    """An SVG path around each piece and each hole."""
+    contours, _ = cv2.findContours(subject.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     corners = (cv2.approxPolyDP(contour, 0.8, closed=True)[:, 0] + 0.5 for contour in contours)
     return "".join("M" + " ".join(f"{x},{y}" for x, y in piece) + "Z" for piece in corners if len(piece) > 2)

@@ -1,22 +1,28 @@
 // One photo's steps, with undo and redo. The tab holds both, through a reload too, and the server only has a copy.
 
-import { call, decoded, upload } from "./server.js";
+import { SILENT, abilities, call, decoded, upload } from "./server.js";
 import { deposit, discard, retrieve } from "./vault.js";
 
 const STORED = "pacsrnet-edit";
-const NOTHING = { steps: [], patch: null, outline: "", notice: "", command: "", brushed: false };
+const NOTHING = { steps: [], patch: null, outline: "", notices: [], command: "", brushed: false };
+const same = (a, b) => a.length === b.length && a.every((step, index) => step === b[index]);
+export const selects = (tool) => ["subject", "add", "subtract"].includes(tool);
+const corrects = (step) => step.tool === "add" || step.tool === "subtract";
+const segmented = (step) => selects(step.tool) && abilities.tools.includes("add");
 
 export class Edit {
   steps = [];
   undone = [];
   strength = 1;
   shown = NOTHING; // The server's answer for `shown.steps`, which lags behind `steps` while it works.
-  preparing = false;
+  early = null; // The outline for a step that the server is still working on.
+  unchanged = null; // The last step, if it changed nothing: with its notices, and its outline if it selected a subject.
+  preparing = null;
   error = "";
   onchange = () => {};
   #file; // Null for the example, and undefined if the browser could not keep it through a reload.
   #ticket;
-  #inherited = [];
+  #untried = new WeakMap(); // From each step whose effect is not known yet, to what could be redone before it.
   #syncing = null;
   #closed = false;
 
@@ -50,16 +56,21 @@ export class Edit {
     const before = Edit.stored();
     if (before?.photo.digest === this.photo.digest) Object.assign(this, before.work);
     if (before?.ticket && before.ticket.place !== this.#ticket?.place) discard(before.ticket);
-    this.#inherited = this.steps;
-    this.#prepare();
+    this.preparing = this.#prepare();
     this.sync();
   }
 
   async #prepare() {
-    this.preparing = true;
     await this.#ask("prepare", "POST").catch((error) => (this.error = error.message));
-    this.preparing = false;
-    this.onchange();
+    this.preparing = null;
+    await this.#syncing;
+    if (!this.#closed) this.sync();
+  }
+
+  // Goes on with what waited for the server.
+  resume() {
+    if (this.error === SILENT) this.error = "";
+    this.sync();
   }
 
   close() {
@@ -79,8 +90,28 @@ export class Edit {
     return this.#syncing !== null;
   }
 
+  get behind() {
+    return !same(this.shown.steps, this.steps);
+  }
+
+  // Whether the steps cannot be shown before the segmenter has read the photo.
+  get waiting() {
+    return Boolean(this.preparing) && this.steps.some(segmented);
+  }
+
+  get outline() {
+    return this.steps.includes(this.early?.step) ? this.early.outline : (this.unchanged?.outline ?? this.shown.outline);
+  }
+
+  get correctable() {
+    return Boolean(this.unchanged?.outline) || this.steps.some((step) => step.tool === "subject");
+  }
+
+  // A subject for which no shadow was found comes back as a step when its outline is corrected.
   add(step) {
-    this.#become([...this.steps, step], []);
+    this.#untried.set(step, this.undone);
+    const revived = corrects(step) && this.unchanged?.outline ? [this.unchanged.step] : [];
+    this.#become([...this.steps, ...revived, step], []);
   }
 
   undo() {
@@ -92,11 +123,11 @@ export class Edit {
   }
 
   #become(steps, undone) {
-    Object.assign(this, { steps, undone, error: "" });
+    Object.assign(this, { steps, undone, error: "", unchanged: null });
     this.sync();
   }
 
-  // Resolves when `shown` is the answer for the latest steps, or there is an `error`.
+  // Resolves when `shown` is the answer for the latest steps, or there is an `error`, or they are `waiting`.
   sync() {
     this.#syncing ??= this.#catchUp().finally(() => {
       this.#syncing = null;
@@ -107,26 +138,66 @@ export class Edit {
   }
 
   async #catchUp() {
-    while (this.shown.steps !== this.steps) {
-      const { steps } = this;
+    while (this.behind && !this.#closed) {
+      const steps = this.#next();
+      if (this.preparing && steps.some(segmented)) return;
+      const step = steps.at(-1);
       try {
-        const answer = steps.length ? await (await this.#ask("result", "POST", { steps })).json() : NOTHING;
-        const patch = answer.patch && { x: answer.patch.x, y: answer.patch.y, image: await decoded(answer.patch.url) };
-        this.shown = { ...answer, patch, steps };
-        this.onchange();
+        const answer = await this.#answer(steps);
+        if (!this.#untried.has(step)) this.shown = answer;
+        else if (this.steps.includes(step)) this.#judge(step, answer);
       } catch (error) {
-        if (this.steps !== steps) continue;
+        if (!same(this.#next(), steps)) continue;
         this.error = error.message;
         // A new step that the server refuses is undone, so that Redo tries again. No failure costs any other step.
-        if (!error.refused || [...this.#inherited, ...this.shown.steps].includes(steps.at(-1))) return;
-        this.undone = [...this.undone, steps.at(-1)];
-        this.steps = steps.at(-2) === this.shown.steps.at(-1) ? this.shown.steps : steps.slice(0, -1);
+        if (!error.refused || !this.#untried.has(step)) return;
+        [this.steps, this.undone] = [this.steps.filter((each) => each !== step), [...this.undone, step]];
+      } finally {
+        this.early = null;
       }
+      this.onchange();
     }
+  }
+
+  // The steps to ask about. New ones are tried one at a time, each against the answer for those before it.
+  #next() {
+    const at = this.steps.findIndex((step) => this.#untried.has(step));
+    if (at < 0) return this.steps;
+    return this.steps.slice(0, same(this.steps.slice(0, at), this.shown.steps) ? at + 1 : at);
+  }
+
+  async #answer(steps) {
+    const step = steps.at(-1);
+    if (!step) return NOTHING;
+    if (this.#untried.has(step) && segmented(step)) {
+      this.early = { step, outline: await (await this.#ask("outline", "POST", { steps })).json() };
+      this.onchange();
+    }
+    const answer = await (await this.#ask("result", "POST", { steps })).json();
+    if (answer.patch) answer.patch.image = await decoded(answer.patch.url);
+    return { ...answer, steps };
+  }
+
+  // A step that changes nothing is taken back, and what could be redone still can. Keep stays, as it guards its area.
+  #judge(step, answer) {
+    const [before, undone] = [this.shown, this.#untried.get(step)];
+    this.#untried.delete(step);
+    const samePicture = ["x", "y", "url"].every((name) => answer.patch?.[name] === before.patch?.[name]);
+    const sameOutline = answer.outline === before.outline;
+    const missed = answer.missed && !corrects(step);
+    // A stroke that joins the last one and misses would also bring that one's shadow back.
+    const nothing = samePicture ? missed || sameOutline : missed && step.tool === "brush";
+    const selected = step.tool === "subject" && !sameOutline && answer.notices.at(-1)?.kind === "no_shadow";
+    const notices = missed ? answer.notices : [{ kind: "no_change" }];
+    this.unchanged = nothing ? { step, notices, outline: selected ? answer.outline : null } : null;
+    if (!nothing || step.tool === "keep") return void (this.shown = answer);
+    if (step === this.steps.at(-1) && !this.undone.length) this.undone = undone;
+    this.steps = this.steps.filter((each) => each !== step);
   }
 
   async download(what) {
     this.error = "";
+    if (this.waiting) await this.preparing;
     await this.sync();
     const response = await this.#ask("download", "POST", { steps: this.steps, strength: this.strength, what });
     return new File([await response.blob()], decodeURIComponent(response.headers.get("File-Name")));

@@ -13,7 +13,7 @@ export class Gestures {
   #pointers = new Map();
   #lastTap = null;
 
-  // `settings()` gives the tool, null while none may be used, and the brush's size in CSS pixels.
+  // `settings(click)` gives the tool, null while none may be used, and the brush's size in CSS pixels.
   constructor(stage, view, { settings, onstep, onchange }) {
     Object.assign(this, { view, settings, onstep, onchange });
     const at = (event) => {
@@ -27,7 +27,7 @@ export class Gestures {
       stage.setPointerCapture(event.pointerId);
       this.#pointers.set(event.pointerId, at(event));
       this.cancel();
-      if (this.#pointers.size === 1 && event.button === 0) this.#begin(at(event));
+      if (this.#pointers.size === 1 && event.button === 0) this.#begin(at(event), event);
     });
     on("pointermove", (event) => {
       [this.cursor, this.byKeys] = [event.pointerType === "touch" ? null : at(event), false];
@@ -62,13 +62,13 @@ export class Gestures {
     if (paints(tool)) return { tool, radius, points };
     const inside = points.filter((point) => this.view.holds(point));
     if (reach <= TAP) return { tool, points: inside.slice(0, 1) };
-    if (tool === "shadow") return { tool, points: inside.slice(inside.length >> 1).slice(0, 1) };
+    if (tool !== "subject") return { tool, points: inside.slice(inside.length >> 1).slice(0, 1) };
     const stride = Math.ceil(inside.length / 12);
     return { tool, points: inside.filter((_, index) => index % stride === 0 || index === inside.length - 1) };
   }
 
-  #begin(at) {
-    const { tool, size } = this.settings();
+  #begin(at, click) {
+    const { tool, size } = this.settings(click);
     if (!tool || tool === "move") return;
     const radius = Math.max(0.5, Math.round(size / 2 / this.view.scale));
     this.#stroke = { tool, radius, points: [this.view.toPhoto(at)], start: at, last: at, reach: 0 };

@@ -1,21 +1,13 @@
 // The controls, and drawing the page from its state.
 
-import { Edit } from "./edit.js";
+import { Edit, selects } from "./edit.js";
 import { Gestures, paints } from "./gestures.js";
-import { call } from "./server.js";
+import { HINTS, worded } from "./notices.js";
+import { SILENT, abilities, server } from "./server.js";
 import { View } from "./view.js";
 
-const CLICK = matchMedia("(pointer: coarse)").matches ? "Tap" : "Click";
-const HINTS = {
-  subject: `${CLICK} a subject, or drag along it, and its shadow goes.`,
-  shadow: `${CLICK} a shadow, or what is left of one.`,
-  brush: "Brush over a shadow. It need not be exact.",
-  keep: "Brush over anything that should stay as it was.",
-  move: "Drag to move the photo. Scroll or pinch to zoom.",
-};
 const $ = (id) => document.getElementById(id);
 const each = (selector) => [...document.querySelectorAll(selector)];
-const abilities = await (await call("abilities")).json();
 const firstTool = abilities.tools.find((name) => name in HINTS);
 
 let edit = null;
@@ -25,13 +17,25 @@ let [saving, spaceHeld, failure] = [0, false, ""];
 
 const view = new View($("stage"), drawStage);
 const gestures = new Gestures($("stage"), view, {
-  settings: () => ({ tool: edit && !opening && !$("downloads").matches(":popover-open") ? using() : null, size: $("size").valueAsNumber }),
+  settings: (click) => ({ tool: edit && !opening && !$("downloads").matches(":popover-open") ? using(click) : null, size: $("size").valueAsNumber }),
   onstep: (step) => act(() => edit.add(step)),
   onchange: drawStage,
 });
 
-function using() {
-  return spaceHeld ? "move" : tool;
+function using(click) {
+  if (spaceHeld) return "move";
+  if (selects(tool) && correctable() && (click?.shiftKey || click?.altKey)) return click.altKey ? "subtract" : "add";
+  return tool;
+}
+
+function correctable() {
+  return abilities.tools.includes("add") && Boolean(edit?.correctable);
+}
+
+function notice() {
+  if (!edit || edit.behind || opening) return null;
+  const { step, notices } = edit.unchanged ?? { step: edit.steps.at(-1), notices: edit.shown.notices };
+  return step && worded(step, notices);
 }
 
 function act(change) {
@@ -98,40 +102,47 @@ function status() {
   if (opening) return ["working", `Opening ${opening.name}…`];
   if (failure || edit?.error) return ["error", failure || edit.error];
   if (!edit) return ["", ""];
-  if (edit.preparing && edit.photo.downloads) return ["working", "Downloading the segmenter (about 150 MB, once)…"];
-  if (edit.working) return ["working", edit.preparing ? "Reading the photo…" : "Working…"];
+  const fetching = edit.preparing && edit.photo.downloads && "Downloading the segmenter (about 150 MB, once)";
+  if (edit.waiting) return ["working", `${fetching || "Reading the photo"}…`];
+  if (edit.working) return ["working", "Working…"];
   if (saving) return ["working", "Saving…"];
-  if (edit.shown.notice) return ["notice", edit.shown.notice];
+  if (notice()) return ["notice", notice().text];
+  if (fetching) return ["working", `${fetching}. Only Subject waits for it.`];
   return [edit.preparing ? "working" : "", HINTS[tool]];
 }
 
 function draw() {
+  if (selects(tool) && !correctable()) tool = "subject";
   const [kind, text] = status();
   const [ready, edited] = [Boolean(edit) && !opening, Boolean(edit?.steps.length) && !opening];
   Object.assign(document.body.dataset, { state: opening ? "opening" : edit ? "editing" : "empty", using: using() });
   document.querySelector("main").ariaBusy = kind === "working";
   $("status").className = kind;
   if ($("status").textContent !== text) $("status").textContent = text;
-  for (const id of ["undo", "download", "more", "show-command", "compare", "outlined"]) $(id).disabled = !edited;
+  for (const id of ["undo", "download", "more", "show-command", "compare"]) $(id).disabled = !edited;
+  $("outlined").disabled = !edited && !notice();
   $("redo").disabled = !ready || !edit.undone.length;
   $("strength").disabled = $("all").disabled = !ready;
   $("size").disabled = !paints(tool);
+  $("sizing").hidden = selects(tool) && abilities.tools.includes("add");
+  $("selection").hidden = !$("sizing").hidden;
+  $("add").disabled = $("subtract").disabled = !correctable();
   for (const button of each("[data-tool]")) button.ariaPressed = button.dataset.tool === tool;
+  $("subject").ariaPressed = selects(tool);
   if (!edit) return;
 
-  const { photo, shown, strength } = edit;
+  const { photo, shown, strength, behind } = edit;
   edit.store();
   $("name").textContent = `${photo.name} · ${photo.width} × ${photo.height}`;
   $("strength").value = strength;
-  $("strength-shown").value = `${Math.round(strength * 100)}%`;
+  $("strength-shown").textContent = $("strength").ariaValueText = `${Math.round(strength * 100)}%`;
   if (shown.patch) {
     if (shown.patch.image !== $("patch")) $("patch").replaceWith(Object.assign(shown.patch.image, { id: "patch" }));
     Object.assign($("patch").style, { left: `${shown.patch.x}px`, top: `${shown.patch.y}px`, opacity: strength });
   }
   $("patch").hidden = !shown.patch;
-  $("outline").setAttribute("d", shown.outline);
+  $("outline").setAttribute("d", edit.outline);
   $("marks").replaceChildren(...edit.steps.filter((step) => step.points && !shown.steps.includes(step)).map(mark));
-  const behind = shown.steps !== edit.steps;
   $("command").textContent = behind ? "…" : shown.command + (strength < 1 ? ` --strength ${strength}` : "");
   $("copy").disabled = behind;
   $("brushes").hidden = $("unpack").hidden = !shown.brushed;
@@ -145,8 +156,11 @@ function drawStage() {
   $("photo").classList.toggle("close", scale * devicePixelRatio >= 1 && !view.fitted);
   $("drawing").setAttribute("transform", `${transform} translate(0.5, 0.5)`);
   $("zoom").textContent = `${Math.round(scale * devicePixelRatio * 100)}%`;
-  $("size-shown").value = `${Math.round($("size").value / scale)} px`;
+  $("size-shown").textContent = $("size").ariaValueText = `${Math.round($("size").value / scale)} px`;
   $("stroke").replaceChildren(...(gestures.step?.points.length ? [mark(gestures.step)] : []));
+  const place = notice()?.place;
+  $("pin").style.display = place ? "" : "none";
+  if (place) $("pin").setAttribute("transform", `translate(${x + (place[0] + 0.5) * scale}, ${y + (place[1] + 0.5) * scale})`);
   const [cx, cy] = gestures.cursor ?? [0, 0];
   const r = !gestures.cursor ? 0 : paints(using()) ? $("size").value / 2 : gestures.byKeys ? 6 : 0;
   for (const [name, value] of Object.entries({ cx, cy, r })) $("cursor").setAttribute(name, value);
@@ -198,6 +212,8 @@ addEventListener("paste", (event) => openFile(event.clipboardData.files[0]));
 const press = (button) => () => button.hidden || button.click();
 const keys = {
   ...Object.fromEntries(each("#tools button").map((button, index) => [index < 5 ? index + 1 : "h", press(button)])),
+  a: press($("add")),
+  s: press($("subtract")),
   "ctrl+z": clicks.undo,
   "ctrl+shift+z": clicks.redo,
   "ctrl+y": clicks.redo,
@@ -225,6 +241,12 @@ addEventListener("keydown", (event) => {
 const release = () => ((spaceHeld = false), compare(false), draw());
 addEventListener("keyup", (event) => [" ", "c", "C"].includes(event.key) && release());
 addEventListener("blur", release);
+
+server.addEventListener("back", () => {
+  if (failure === SILENT) failure = "";
+  edit?.resume();
+  draw();
+});
 
 const crashed = (reason) => Object.assign($("status"), { className: "error", textContent: `The editor failed: ${reason}` });
 addEventListener("error", (event) => crashed(event.message));

@@ -1,11 +1,22 @@
 // Calls to the local server. A failure is an Error whose message is for the user.
 
+export const abilities = await (await fetch("api/abilities")).json();
+export const SILENT = `The server does not answer. Start it again with: ${abilities.start} --port ${location.port || 80}`;
+export const server = new EventTarget(); // Sends "back" when it answers again.
+let retry;
+
+function awaitReturn() {
+  clearTimeout(retry);
+  retry = setTimeout(() => fetch("api/abilities").then(() => server.dispatchEvent(new Event("back")), awaitReturn), 1000);
+}
+
 export async function call(path, method = "GET", body = undefined) {
   let response;
   try {
     response = await fetch(`api/${path}`, { method, body });
   } catch {
-    throw new Error("The server does not answer. Start it again with: pacsrnet demo");
+    awaitReturn();
+    throw new Error(SILENT);
   }
   if (response.ok) return response;
   const message = response.status < 500 ? await response.text() : "The server failed. Its terminal says why.";
