@@ -1,4 +1,4 @@
-"""The editor in Chromium. The tests share one browser and one server."""
+"""The editor in Chromium, and where marked in Firefox too. The tests share one of each, and one server."""
 
 import io
 import mimetypes
@@ -7,34 +7,47 @@ import shlex
 import shutil
 import socket
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
+from typing import get_args
 
 import numpy as np
 import pytest
 import uvicorn
 from helpers import ROOT, save
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from pacsrnet import AllShadows, Dot, Keep, ShadowDot, ShadowMask, ShadowRemover
 from pacsrnet.demo import app
+from pacsrnet.inference.locate import segmenter
+from pacsrnet.inference.result import NoticeKind
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("chromium")]
 
 PHOTO = np.array(Image.open(app.STATIC / "example.jpg").resize((480, 320), Image.LANCZOS))
-VASE, BALL_SHADOW, CONE = (85, 105), (262, 270), (302, 90)
+VASE, BALL, BALL_SHADOW, CONE = (85, 105), (190, 225), (262, 270), (302, 90)
 ALONG_SHADOW = [(245, 268), (290, 272)]
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 720}
+SCREENSHOT_STYLE = "sha256-YjaKGiklmzC6wjXA513HAMmzus8VE61XCOT+SmwNZWA="
+"""Of `body {}`, which Playwright adds to Firefox's page for a screenshot, and which the page's policy refuses."""
 TORCH = ThreadPoolExecutor(1)
 expect.set_options(timeout=60_000)
+in_both = pytest.mark.parametrize(
+    "engine", ["chromium", pytest.param("firefox", marks=pytest.mark.needs("firefox-esr"))]
+)
 
 
 @contextmanager
 def serving(remover, port=0):
-    server = uvicorn.Server(uvicorn.Config(app.build_app(remover, ["--no-segmenter"], TORCH), log_level="warning"))
+    options = [] if remover.segmenter else ["--no-segmenter"]
+    server = uvicorn.Server(uvicorn.Config(app.build_app(remover, options, TORCH), log_level="warning"))
     with socket.create_server(("127.0.0.1", port)) as listener:
         (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -68,7 +81,8 @@ def slow_network():
 
 
 class Tab:
-    def __init__(self, page):
+    def __init__(self, page, downloads=None):
+        self.downloads = downloads
         self.page, self.status = page, page.locator("#status")
         self.asked, self.agrees = [], False
         page.on("dialog", self._answer)
@@ -124,20 +138,45 @@ class Tab:
 
     def flags(self):
         """The prompts in the command that the page shows."""
-        return shlex.split(self.idle().page.locator("#command").text_content())[3:-3]
+        return [word for word in self.command()[2:-2] if word != "--no-segmenter"]
+
+    def command(self):
+        return shlex.split(self.idle().page.locator("#command").text_content())[1:]
+
+    def outlined(self, point):
+        return self.page.evaluate("([x, y]) => outline.isPointInFill(new DOMPoint(x, y))", point)
+
+    def points_at(self, point):
+        box = self.box("#pin circle")
+        return (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2) == pytest.approx(self.at(*point), abs=2)
 
     def download(self, what="picture"):
         if what != "picture":
             self["Command" if what == "brushes" else "Other downloads"].click()
+        if self.downloads:
+            return self._downloaded_by_firefox(what)
         with self.page.expect_download() as download:
             self.page.click(f"[data-download='{what}']")
         return download.value
+
+    def _downloaded_by_firefox(self, what):
+        """Playwright is not told of it. An empty file holds the name until the content is whole."""
+        self.page.click(f"[data-download='{what}']")
+        deadline = time.monotonic() + 60
+        while not (
+            len(files := list(self.downloads.iterdir())) == 1 and files[0].suffix != ".part" and files[0].stat().st_size
+        ):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        file = Path(shutil.move(files[0], "downloaded"))
+        return SimpleNamespace(suggested_filename=files[0].name, path=lambda: file)
 
     def pixels(self, what="picture"):
         return np.array(Image.open(self.download(what).path()))
 
     def seen(self):
-        return np.array(Image.open(io.BytesIO(self.page.screenshot(clip=self.box()))).convert("RGB")).astype(int)
+        shot = self.page.screenshot(clip=self.box())
+        return np.array(Image.open(io.BytesIO(shot)).convert("RGB")).astype(int)
 
     def on_screen(self, selector):
         expect(self.page.locator(selector)).to_be_in_viewport(ratio=0.99)
@@ -150,28 +189,78 @@ def address(remover):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        with playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet) as launched:
-            yield launched
+def segmenting():
+    """A remover with the segmenter. Reading a photo is its slow part, so each is read once."""
+    read, done = segmenter.Segmenter.read, {}
+
+    def once(self, pixels):
+        if (key := pixels.tobytes()) not in done:
+            done[key] = read(self, pixels)
+        return done[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(segmenter.Segmenter, "read", once)
+        yield ShadowRemover.from_pretrained()
+
+
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("firefox")
+
+
+@pytest.fixture(scope="module")
+def launch(downloads):
+    with sync_playwright() as playwright, ExitStack() as running:
+
+        @cache
+        def launched(engine):
+            if engine == "chromium":
+                quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+                return running.enter_context(
+                    playwright.chromium.launch(executable_path=shutil.which(engine), args=quiet)
+                )
+            # This channel drives a stock Firefox, through WebDriver BiDi.
+            firefox = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=shutil.which("firefox-esr"), downloads_path=downloads
+            )
+            try:
+                running.enter_context(firefox).new_context().close()
+            except Error as error:
+                if "unknown command" not in error.message:
+                    raise
+                return None
+            return firefox
+
+        yield launched
 
 
 @pytest.fixture
-def tabs(browser, address):
+def engine():
+    return "chromium"
+
+
+@pytest.fixture
+def browser(launch, engine):
+    return launch(engine) or pytest.skip(f"Playwright {version('playwright')} needs a newer Firefox; 1.64 does not")
+
+
+@pytest.fixture
+def tabs(browser, engine, address, downloads):
     """Opens tabs, and checks afterwards that no script failed and that nothing came from elsewhere."""
     contexts, errors, urls = [], [], []
 
     def new(address=address, beside=None, wait=True, **device):
         if beside is None:
             options = {"viewport": LAPTOP, "reduced_motion": "reduce"} | device
-            contexts.append(browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options))
+            clipboard = ["clipboard-read", "clipboard-write"] if engine == "chromium" else None
+            contexts.append(browser.new_context(permissions=clipboard, **options))
         page = (beside.page.context if beside else contexts[-1]).new_page()
         page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: errors.append(error))
+        page.on("pageerror", lambda error: SCREENSHOT_STYLE in error.message or errors.append(error))
         page.on("request", lambda request: urls.append(request.url))
         page.goto(address)
-        return Tab(page).idle() if wait else Tab(page)
+        tab = Tab(page, downloads if engine == "firefox" else None)
+        return tab.idle() if wait else tab
 
     yield new
     for context in contexts:
@@ -204,7 +293,7 @@ def test_every_tool_mixes_with_undo_and_redo_and_downloads_what_python_and_the_c
     tab["Close"].click()
     picture = tab.download()
     cli(*shlex.split(command)[1:]).ok()
-    assert Path(picture.suggested_filename).read_bytes() == picture.path().read_bytes()
+    assert Path("my photo-relit.png").read_bytes() == picture.path().read_bytes()
 
     kept, brushed = Keep("my photo-brush-1.png"), ShadowMask("my photo-brush-2.png")
     assert np.array(Image.open(kept.mask))[ALONG_SHADOW[0][::-1]].tolist() == [255, 0, 0]
@@ -228,6 +317,30 @@ def test_the_command_for_keeping_everything_but_a_box_writes_the_same_picture(ta
     zipfile.ZipFile(tab.download("brushes").path()).extractall()
     cli("remove", "my photo.png", *steps, "-o", "out.png").ok()
     assert np.array_equal(Image.open("out.png"), picture)
+
+
+@in_both
+def test_the_command_runs_beside_the_downloads_and_leaves_them_alone(tabs, cli):
+    tab = tabs().open().use("Shadow", BALL_SHADOW)
+    picture = tab.download()
+    shutil.copy(picture.path(), picture.suggested_filename)
+    cli(*(command := tab.command())).ok()
+    assert command[-1] != picture.suggested_filename
+    assert Path(command[-1]).read_bytes() == Path(picture.suggested_filename).read_bytes()
+
+
+@in_both
+def test_a_half_transparent_photo_shows_as_its_download_does_on_white(tabs, remover):
+    alpha = np.broadcast_to(np.linspace(40, 200, 480).astype(np.uint8)[:, None], (320, 480, 1))
+    tab = tabs().open(np.dstack([PHOTO, alpha])).use("Shadow", BALL_SHADOW).idle()
+    tab.page.click("#zoom")
+    for strength in ("1", "0.5"):
+        tab.page.get_by_role("slider", name="Strength, all steps").fill(strength)
+        saved = tab.pixels()
+        assert np.array_equal(saved[..., 3:], alpha) and not np.array_equal(saved[..., :3], PHOTO)
+        assert np.abs(tab.seen() - (255 - (255 - saved[..., :3]) * (alpha / 255))).max() <= 3
+    tab["Keep"].click()
+    expect(tab.page.get_by_role("slider", name="Brush size")).to_have_attribute("aria-valuetext", "36 px")
 
 
 def test_the_result_shows_in_place_in_real_pixels_with_strength_and_the_original_on_hold(tabs, remover):
@@ -328,15 +441,18 @@ def test_download_and_the_steps_outlast_a_reload_and_a_restart(tabs, remover, or
         expect(tab["Redo"]).to_be_enabled()
 
 
-def test_steps_made_while_the_server_is_down_are_kept(tabs, remover):
+@in_both
+def test_steps_made_while_the_server_is_down_show_as_soon_as_it_is_back(tabs, remover):
     with restartable(remover) as (address, down):
         tab = tabs(address).open()
         with down():
             tab.use("Shadow", BALL_SHADOW).idle().use("Keep", VASE).idle()
-            expect(tab.status).to_contain_text("The server does not answer")
-        assert tab["Download"].is_enabled()
+            start = f"pacsrnet demo --no-segmenter --port {address.split(':')[-1]}"
+            expect(tab.status).to_have_text(f"The server does not answer. Start it again with: {start}")
+        expect(tab.page.locator("#patch")).to_be_visible()
+        expect(tab.status).not_to_contain_text("server")
         assert np.array_equal(tab.pixels(), remover.predict(PHOTO, ShadowDot(*BALL_SHADOW)).image)
-        assert tab.flags()[::2] == ["--shadow-dot", "--keep"] and "server" not in tab.status.text_content()
+        assert tab.flags()[::2] == ["--shadow-dot", "--keep"]
 
 
 def test_a_refusal_undoes_a_new_step_and_never_an_earlier_one(tabs):
@@ -428,25 +544,66 @@ def test_a_script_that_fails_later_says_so(browser, address):
 def test_the_keyboard_alone_points_brushes_undoes_and_zooms(tabs):
     tab = tabs().open()
     keyboard, (x, y) = tab.page.keyboard, (240, 160)
-    for key in ("z", "2", "ArrowRight", "Shift+ArrowDown", "Enter", "4"):
+    for key in ("z", "2", *["ArrowRight"] * 3, *["ArrowDown"] * 9, "Shift+ArrowDown", "Enter", "4"):
         keyboard.press(key)
     keyboard.down("Enter")
     keyboard.press("ArrowLeft")
     keyboard.up("Enter")
-    assert tab.flags()[:3] == ["--shadow-dot", f"{x + 12},{y + 1}", "--keep"]
+    assert tab.flags()[:3] == ["--shadow-dot", f"{x + 3 * 12},{y + 9 * 12 + 1}", "--keep"]
     keyboard.press("Control+z")
     assert "--keep" not in tab.flags()
     keyboard.press("Control+Shift+Z")
     assert "--keep" in tab.flags()
 
 
-@pytest.mark.parametrize("viewport", [LAPTOP, PHONE])
-def test_finding_no_shadow_is_said_on_the_screen(tabs, viewport):
-    tab = tabs(viewport=viewport).open(np.full((160, 90, 3), 180, np.uint8))
+@in_both
+def test_the_photo_has_room_and_every_control_and_notice_is_on_every_screen(tabs):
+    tab = tabs().open(np.full((160, 240, 3), 180, np.uint8)).use("Keep", VASE)
     tab["All shadows"].click()
     expect(tab.status).to_contain_text("No shadow was found")
-    for selector in ("#status", "#original", "#more", "#open", "#tools", "#strength", "#compare", "#zoom-in"):
-        tab.on_screen(selector)
+    script = """(selector) => [...document.querySelectorAll(selector)].filter((each) => {
+        const { left, top, right, bottom, width, height } = each.getBoundingClientRect();
+        const inside = left >= 0 && top >= 0 && right <= innerWidth + 0.5 && bottom <= innerHeight + 0.5;
+        return !(inside && each.contains(document.elementFromPoint(left + width / 2, top + height / 2)));
+    }).map((each) => each.id || each.textContent)"""
+    controls = "#status, header > button, .split button, #bar button, #tools button, .slider > *"
+    for width, height, least in [(1280, 800, 850), (390, 720, 360), (320, 568, 290), (568, 320, 320), (844, 340, 400)]:
+        tab.page.set_viewport_size({"width": width, "height": height})
+        tab["Other downloads"].click()
+        assert tab.page.evaluate(script, "#downloads button") == []
+        tab.page.keyboard.press("Escape")
+        assert tab.page.evaluate(script, controls) == [] and tab.box()["width"] >= least
+
+
+@in_both
+def test_a_step_that_changes_nothing_is_pointed_at_and_takes_neither_undo_nor_redo(tabs):
+    tab = tabs().open(np.full((160, 240, 3), 180, np.uint8)).use("Keep", VASE).idle()
+    expect(tab.status).to_contain_text("Keep guards it")
+    tab["Undo"].click()
+    expect(tab.page.locator("#pin")).to_be_hidden()
+    assert tab.use("Shadow", (150, 60)).flags() == [] and tab.points_at((150, 60))
+    expect(tab.status).to_contain_text("go over it with Brush")
+    assert tab["Undo"].is_disabled() and tab["Redo"].is_enabled()
+    with slow_network():
+        tab.use("Shadow", (60, 60)).use("Keep", VASE)["All shadows"].click()
+    assert tab.flags()[::2] == ["--keep"] and tab.page.locator("#pin").is_hidden()
+
+
+def test_each_kind_of_notice_has_the_editors_own_words_and_its_place(tabs):
+    def doubted(route):
+        notice = {"kind": "doubtful", "place": CONE, "text": "The server's words."}
+        route.fulfill(json=route.fetch().json() | {"notices": [notice]})
+
+    tab = tabs().open()
+    tab.page.route("**/result", doubted)
+    assert tab.use("Shadow", BALL_SHADOW).flags()[0] == "--shadow-dot" and tab.points_at(CONE)
+    expect(tab.status).to_have_text(re.compile("doubtful.*Brush.*Keep"))
+    script = """async ([kinds, tools]) => {
+        const { worded } = await import("./notices.js");
+        return kinds.filter((kind) => tools.some((tool) => !worded({ tool }, [{ kind }]).text));
+    }"""
+    tools = ["subject", "add", "subtract", "shadow", "brush", "all"]
+    assert tab.page.evaluate(script, [get_args(NoticeKind), tools]) == ["mask_inverted"]  # Only of a mask's file.
 
 
 def test_on_a_phone_one_finger_uses_the_tool_and_two_move_the_photo(tabs):
@@ -490,24 +647,69 @@ def test_a_twelve_megapixel_heic_is_edited_at_full_size(tabs, remover):
     assert picture.path().read_bytes() == Path("python.jpg").read_bytes()
 
 
-def test_the_example_is_read_at_once_and_a_click_outlines_its_subject(tabs, monkeypatch):
-    remover, embedded = ShadowRemover.from_pretrained(), []
+@in_both
+def test_only_subjects_wait_for_the_segmenter_and_clicks_correct_their_outline(tabs, segmenting, monkeypatch, cli):
+    folder, arrived, held = segmenting.segmenter.model and segmenting.segmenter.folder, threading.Event(), []
+    monkeypatch.delattr(segmenting.segmenter, "model")
+    monkeypatch.setattr(segmenter.Segmenter, "folder", property(lambda _: folder if arrived.is_set() else None))
+    monkeypatch.setattr(segmenter, "_download", lambda _: arrived.wait() and folder)
+    with serving(segmenting) as address, ExitStack() as afterwards:
+        afterwards.callback(arrived.set)
+        tab = tabs(address)
+        tab.page.set_input_files("#file", save("my photo.png", PHOTO))
+        expect(tab.status).to_contain_text("Downloading the segmenter")
+        assert tab["Add"].is_disabled()
+        tab.use("Subject", CONE)["Undo"].click()
+        tab["All shadows"].click()
+        expect(tab.page.locator("#patch")).to_be_visible()
+        tab["Undo"].click()
+
+        tab.page.route("**/result", lambda route: route.continue_() if held else held.append(route))
+        tab.use("Subject", VASE)
+        arrived.set()
+        expect(tab.page.locator("#outline")).to_be_visible()
+        assert tab.outlined(VASE) and not tab.outlined(BALL) and tab.page.locator("#patch").is_hidden()
+        while not held:
+            tab.page.evaluate("0")
+        held[0].continue_()
+        assert tab.flags() == ["--dot", "{},{}".format(*VASE)]
+
+        assert tab.use("Add", CONE).idle().outlined(CONE)
+        steps = tab.flags()
+        assert tab.use("Subtract", BALL).flags() == steps and tab.points_at(BALL)
+        expect(tab.status).to_contain_text("Nothing was subtracted")
+        tab["New"].click()
+        tab.page.keyboard.down("Alt")
+        tab.page.mouse.click(*tab.at(*CONE))
+        tab.page.keyboard.up("Alt")
+        assert tab.flags()[2:] == ["--add", "{},{}".format(*CONE), "--subtract", "{},{}".format(*CONE)]
+        assert tab.outlined(VASE) and not tab.outlined(CONE)
+        tab.page.mouse.move(*tab.at(*BALL))
+        for key in ("a", "Enter"):
+            tab.page.keyboard.press(key)
+        assert tab.flags()[6] == "--add" and tab.outlined(BALL)
+        cli(*(command := tab.command())).ok()
+        assert Path(command[-1]).read_bytes() == tab.download().path().read_bytes()
+
+
+def test_the_example_is_read_at_once_and_taps_outline_its_subjects(tabs, segmenting, monkeypatch):
+    remover, embedded = segmenting, []
     read = remover.segmenter.read
     monkeypatch.setattr(remover.segmenter, "read", lambda *given: embedded.append(1) or read(*given))
-    assert remover.segmenter.model
-    monkeypatch.setattr(type(remover.segmenter), "folder", None)
-    x, y = (round(value * 1500 / 480) for value in VASE)
+    vase, cone = ([value * 1500 / 480 for value in point] for point in (VASE, CONE))
     with serving(remover) as address:
-        tab = tabs(address)
-        with slow_network():
-            tab.page.click("#example")
-            expect(tab.status).to_contain_text("Downloading the segmenter")
+        tab = tabs(address, viewport=PHONE, has_touch=True, is_mobile=True)
+        tab.page.tap("#example")
         assert tab.idle() and len(embedded) == 1
-        point = tab.use("Subject", (x, y)).flags()[1].split(",")
+        tab.page.touchscreen.tap(*tab.at(*vase))
+        point = tab.flags()[1].split(",")
         both, outline = (
             tab.pixels("both"),
             tab.page.evaluate("(({x, y, width, height}) => [x, y, width, height])(outline.getBBox())"),
         )
+        tab["Add"].tap()
+        tab.page.touchscreen.tap(*tab.at(*cone))
+        assert tab.flags()[::2] == ["--dot", "--add"] and tab.outlined(cone)
     expected = remover.predict(app.STATIC / "example.jpg", Dot(*map(int, point)))
     rows, columns = np.nonzero(expected.subject)
     assert outline == pytest.approx([columns.min(), rows.min(), np.ptp(columns), np.ptp(rows)], abs=3)
