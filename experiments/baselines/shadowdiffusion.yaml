@@ -2,7 +2,8 @@
 base: removal_only
 model:
   removal: {_target_: pacsrnet.models.baselines.shadowdiffusion.ShadowDiffusion}
-train: {optimizer: adamw, learning_rate: 3.0e-5, weight_decay: 0.0}
+train: {optimizer: adamw, learning_rate: 3.0e-5, weight_decay: 0.0, schedule: constant, warmup: 0.0}
+data: {crop: resized} # It is tested at 256x256.
 recipes:
   smoke:
     model: {removal: {width: 8}}

@@ -2,6 +2,7 @@
 # The network is the schema's default (see docs/method.md).
 data:
   size: 256 # Our guess.
+  crop: native # Pairs without subjects are tested at their own size, so they train at it, as in HomoFormer.
   prompts: {dot: 1, line: 1, subject: 1} # The paper's three.
 train:
   batch_size: 16 # Our guess.

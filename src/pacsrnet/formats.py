@@ -1,15 +1,15 @@
 """The version of each kind of file, and the one place where older ones are brought up to date as they are read."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pacsrnet.errors import InputError
 from pacsrnet.files import read_json, read_text
 
-WEIGHTS, RUN, SWEEP, SCORES, MANIFEST, REPORT = 2, 3, 2, 2, 1, 1
-"""Weights of format 1 read as they are: what format 2 adds defaults to our own parts."""
+WEIGHTS, RUN, SWEEP, SCORES, MANIFEST, REPORT = 3, 3, 2, 2, 1, 1
+"""Older weights read as they are: what formats 2 and 3 add defaults to our own parts."""
 Content = dict[str, Any]
 
 
@@ -30,6 +30,12 @@ def read_record(folder: Path) -> Content:
         error = launch.get("error") or record.get("error")
         record |= {"status": "failed", "error": error} if error and not error.startswith("Stopped by") else {}
     return record | {"job": launch.get("job")}
+
+
+def score_files(folder: Path, tests: Iterable[str] = ()) -> dict[str, Path]:
+    """A run's own, by the name of their test set. The main one has none."""
+    names = ["", *read_record(folder).get("tests", ()), *tests]
+    return {name: folder / (f"metrics.{name}.json" if name else "metrics.json") for name in names}
 
 
 def upgrade_checkpoint(checkpoint: Content) -> None:

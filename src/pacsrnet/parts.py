@@ -30,8 +30,8 @@ def is_within(module: str, packages: Iterable[str]) -> bool:
 
 
 def require_trust(parts: Mapping[str, Part], trust: Sequence[str], source: object) -> None:
-    """Refuse parts that a file names, unless they are our networks or the user allows their modules."""
-    allowed = ["pacsrnet.models", *([trust] if isinstance(trust, str) else trust)]
+    """Refuse parts that a file names, but for our networks, torch's optimisers and the modules in `trust`."""
+    allowed = ["pacsrnet.models", "torch.optim", *([trust] if isinstance(trust, str) else trust)]
     for key, part in parts.items():
         if not is_within(module := module_of(part, key), allowed):
             raise InputError(

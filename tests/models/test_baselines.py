@@ -21,6 +21,7 @@ from pacsrnet.models.baselines.bmnet import BMNet
 from pacsrnet.models.baselines.convert import convert
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import load_weights
+from pacsrnet.training.optimizers import rate_share
 
 SIZES = {
     "bmnet": [(32, 32), (20, 44)],
@@ -171,6 +172,26 @@ def test_converted_weights_score_remove_and_fine_tune(cli):
     moved = {name: (after[name] - before[name]).abs().max().item() for name in before}
     assert 0 < max(moved.values()) < 1e-3
     assert not any(distance for name, distance in moved.items() if ".colours." in name)
+
+
+def test_a_sweep_fine_tunes_a_released_checkpoint_and_its_caption_says_how_each_row_was_made(cli):
+    words = ["sweep", "bmnet,inpaint4shadow", *TINY, "train.max_steps=1", "--data", write_srd("srd"), "--run-dir=out"]
+    cli(*words, "--checkpoint", f"homoformer={released_checkpoint('bmnet')}").refused("homoformer")
+    cli(*words, "--checkpoint=inpaint4shadow=theirs.pth").refused("released Inpaint4Shadow")
+    cli(*words, "--checkpoint=bmnet=theirs.pth").ok()
+    text = Path("out/sweep.tex").read_text()
+    assert "\nBMNet &" in text and "\nInpaint4Shadow (narrowed) &" in text and "reimplemented" in text
+    assert "BMNet: fine-tuned from theirs.pth, with the smoke recipe" in text
+    assert "Inpaint4Shadow: from scratch and without its inpainting pre-training" in text
+    assert [read(path)["network_size"] for path in sorted(Path("out").glob("*/*/metrics.json"))] == [
+        "native",
+        "256x256",
+    ]
+
+
+def test_shadowdiffusion_keeps_its_rate():
+    train = load_config("shadowdiffusion", "paper").train
+    assert {rate_share(step, 1000, train) for step in range(1000)} == {1}
 
 
 class MakesAFolder:

@@ -9,11 +9,27 @@ import sys
 from pathlib import Path
 
 import lightning as L
+import numpy as np
 import pytest
 import torch
-from helpers import ROOT, TINY, final_state, ground, read, run, save, write_desoba
+from helpers import (
+    ROOT,
+    TINY,
+    final_state,
+    first_batch,
+    ground,
+    read,
+    run,
+    save,
+    start,
+    wait_for,
+    write_desoba,
+    write_istd,
+    write_srd,
+)
 
 from pacsrnet import InputError
+from pacsrnet.data.folders.folder import Pairs
 from pacsrnet.models.weights import load_weights
 from pacsrnet.pictures.plain import read_picture
 from pacsrnet.provenance import PACKAGE
@@ -105,10 +121,10 @@ def test_the_notebook():
 def test_a_plain_trainer_trains_what_the_command_does_and_resumes(smoke_run):
     config = load_config("full", "smoke")
     every_five = L.pytorch.callbacks.ModelCheckpoint("saved", "{step}", every_n_train_steps=5, save_top_k=-1)
-    for start in (None, "saved/step=5.ckpt"):
+    for begin in (None, "saved/step=5.ckpt"):
         module = ShadowRemoval(config)
         trainer = L.Trainer(max_epochs=1, limit_val_batches=0, callbacks=[every_five], **QUIET)
-        trainer.fit(module, ShadowData(config), ckpt_path=start)
+        trainer.fit(module, ShadowData(config), ckpt_path=begin)
         theirs = final_state(smoke_run)
         torch.testing.assert_close(
             module.state_dict(), {name: theirs[name] for name in module.state_dict()}, atol=1e-6, rtol=0
@@ -233,3 +249,238 @@ def test_fine_tuning_the_shipped_weights(cli):
     assert [data["name"] for data in load_weights("run").trained_on][:2] == [
         d["name"] for d in load_weights().trained_on
     ]
+
+
+def test_a_guided_and_a_mask_free_network_are_ranked_apart(cli):
+    follow(cli, "my_variants")
+    guided, free = sorted(
+        (read(path) for path in Path("runs/variants").glob("*/*/metrics.json")), key=lambda s: s["name"]
+    )
+    assert {"true_mask", "dot"} <= guided["rows"].keys() and list(free["rows"]) == ["input", "no_mask"]
+    assert free["parameters"] == 3 * 3 * 9 + 3 and "ranked apart" in Path("runs/variants/sweep.md").read_text()
+    cli("report", *Path("runs/variants").glob("full/*"), "--trust=my_variants", "-o", "report").ok()
+    text = Path("report/tables.md").read_text()
+    assert "given the true mask, prompted, without a mask" in text and "no prompt named is given" not in text
+    assert "**" not in next(line for line in text.splitlines() if "mask-free |" in line)
+
+    network = ShadowRemoval(
+        load_config("small.yaml", "smoke", overrides=["model.removal={_target_: my_variants.Guided}"])
+    ).network
+    batch = made_up_batch(1, 30)
+    network(batch.image, batch.prompt, batch.given_mask).image.sum().backward()
+    assert network.prompt_aware.body[0].weight.grad.any() and network.prompt_aware.head.weight.grad is None
+
+
+def test_a_mask_free_network_is_never_asked_to_leave_a_shadow():
+    config = load_config("full", "smoke", write_srd("SRD"), ["model.removal={_target_: my_variants.MaskFree}"])
+    assert ShadowData(config).data.prompts == ["all_shadows"]
+
+
+def test_a_locator_trains_reopens_and_removes(cli):
+    save("photo.jpg", ground(0, 300, 500))
+    follow(cli, "small.yaml")
+    assert read_picture(Path("out.jpg")).shape == (300, 500, 3) and Path("runs/small/figures/guidance.png").exists()
+    network = load_weights("runs/small", trust=["my_locators"]).network
+    before = ShadowRemoval(load_config("small.yaml", "smoke")).network
+    assert not torch.equal(network.prompt_aware.head.weight, before.prompt_aware.head.weight)
+    assert [layer.in_channels for layer in network.removal.guidance] == [16] * 3
+    cli("eval", "--weights=runs/small").refused("--trust my_locators")
+    cli("train", "small.yaml", *TINY, "model.sfi=false").refused("no effect")
+    edit(
+        "my_locators.py", 'F.interpolate(self.head(features), image.shape[2:], mode="bilinear")', "self.head(features)"
+    )
+    cli("train", "small.yaml", *TINY).refused("model.locator must return")
+
+
+FROZEN = """
+import torch
+from my_locators import Small
+
+class Frozen(Small):
+    def __init__(self):
+        super().__init__()
+        self.given = torch.nn.Parameter(torch.load("pretrained.pt"), requires_grad=False)
+        self.drawn = torch.nn.Parameter(torch.rand(2000), requires_grad=False)
+
+    def forward(self, image, prompt):
+        return super().forward(image * self.given.mean() * self.drawn.mean(), prompt)[0]
+"""
+
+
+def test_frozen_weights_are_saved_only_if_their_constructor_cannot_give_them(cli):
+    Path("my_frozen.py").write_text(FROZEN)
+    torch.save(given := torch.rand(2_000_000), "pretrained.pt")
+    overrides = [*TINY[1:], "model.locator={_target_: my_frozen.Frozen}"]
+    cli("train", "full", TINY[0], *overrides, "--run-dir=run").ok()
+    assert max(path.stat().st_size for path in Path("run").rglob("*")) < given.nbytes / 4
+    drawn = ShadowRemoval(load_config("full", "smoke", overrides=overrides)).network.prompt_aware.drawn
+    for source in ("run", "run/checkpoints/step-00000004.ckpt"):
+        weights = load_weights(source, trust=["my_frozen"])
+        assert torch.equal(weights.network.prompt_aware.given, given) and torch.equal(
+            weights.network.prompt_aware.drawn, drawn
+        )
+    weights.network.prompt_aware.given.data += 1
+    weights.save(Path("thawed.safetensors"))
+    assert torch.equal(load_weights("thawed.safetensors", trust=["my_frozen"]).network.prompt_aware.given, given + 1)
+    torch.save(given * 2, "pretrained.pt")
+    cli("eval", "--weights=run", "--trust=my_frozen").refused("another given")
+
+
+@pytest.mark.slow
+def test_a_locator_on_frozen_dinov2(cli):
+    save("photo.jpg", ground(0, 300, 500))
+    cli(
+        "train", "full", *TINY, "train.batch_size=2", "model.locator={_target_: my_locators.OnDino}", "--run-dir=run"
+    ).ok()
+    assert read("run/metrics.json")["parameters"] > 22e6 > 5 * max(p.stat().st_size for p in Path("run").rglob("*"))
+    run("remove", "photo.jpg", "--dot=412,230", "--weights=run", "--trust=my_locators", "-o", "out.jpg").ok()
+
+
+def write_three():
+    return write_desoba("my_data"), write_srd("SRD"), write_istd("ISTD_Dataset")
+
+
+def test_a_mix_of_data_with_a_second_test_set_and_a_metric(cli):
+    write_three()
+    follow(cli, "mix.yaml")
+    data = ShadowData(load_config("mix.yaml", "smoke", "my_data")).data
+    assert np.bincount(data.stream.turns).tolist() == [125, 250, 375, 250]
+    assert len(load_weights("runs/mix").trained_on) == 4
+
+    test, scores = data.tests["istd"].samples, read("runs/mix/metrics.istd.json")
+    errors = [np.abs(test[n].image / 255 - test[n].target / 255).mean() for n in range(4)]
+    assert scores["samples"] == 4 and scores["rows"]["input"]["all"]["mae"] == pytest.approx(np.mean(errors), rel=0.02)
+    assert "all.mae" in Path("runs/mix/metrics.istd.per_image.csv").read_text().splitlines()[0]
+    header = next(line for line in Path("report/tables.md").read_text().splitlines() if line.startswith("| Method"))
+    assert all(f"{name} mae ↓" in header for name in ("my_data", "istd", "SRD"))
+    cli("eval", "--json=runs/mix/metrics.istd.json").refused("another file")
+
+
+def test_a_finished_run_takes_a_new_test_set_and_metric_without_training(cli, smoke_run):
+    shutil.copytree(smoke_run, "run", ignore=shutil.ignore_patterns("checkpoints"))
+    words = ["train", "full", "--recipe=smoke", "--run-dir=run"]
+    more = [
+        f"data.tests.srd={write_srd('SRD')}",
+        "metrics.ssim2={_target_: torchmetrics.image.StructuralSimilarityIndexMeasure}",
+    ]
+    cli(*words, "metrics.bad={_target_: torchmetrics.MeanAbsoluteError, num_outputs: 3}").refused("metrics.bad")
+    cli(*words, *more).ok()
+    assert Path("run/model.safetensors").read_bytes() == (smoke_run / "model.safetensors").read_bytes()
+    assert read("run/metrics.srd.json")["arrows"] == {"ssim2": "↑"} and len(read("run/run.json")["attempts"]) == 1
+    assert "is finished" in cli(*words, *more).ok().out and "is finished" in cli(*words).ok().out
+
+
+@pytest.mark.parametrize(
+    ("item", "word"),
+    [
+        ("{'image': target}", "`target` or `shadow`"),
+        ("{'image': target / 255, 'shadow': shadow}", "uint8"),
+        ("{'image': target, 'shadow': shadow[1:]}", "masks must be"),
+        ("{'image': target, 'target': target, 'shadows': 1}", "shadow"),
+    ],
+)
+def test_a_bad_item_is_named(cli, item, word):
+    edit("my_pairs.py", 'return {"image"', f'return {item}  # "image"')
+    cli("train", "full", *TINY, "data.extra.mine={_target_: my_pairs.Stripes, share: 0.5}").refused("item 0", word)
+
+
+def interrupted(cli, monkeypatch, words, at):
+    step = ShadowRemoval.training_step
+    with monkeypatch.context() as patch:
+        stop = lambda s, b, i: (s.global_step + 1 == at and signal.raise_signal(signal.SIGINT)) or step(s, b, i)  # noqa: E731
+        patch.setattr(ShadowRemoval, "training_step", stop)
+        assert cli(*words).status == 130
+
+
+def test_a_mix_resumes_exactly(cli, monkeypatch):
+    write_three()
+    words = ["train", "mix.yaml", "--data=my_data", *TINY, "data.tests.istd=null", "--run-dir"]
+    cli(*words, "straight").ok()
+    interrupted(cli, monkeypatch, [*words, "run"], at=1)
+    cli(*words, "run").ok()
+    torch.testing.assert_close(final_state("run"), final_state("straight"), atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_mix_resumes_exactly_on_two_ranks():
+    write_three()
+    words = ["train", "mix.yaml", "--data=my_data", *TINY, "train.max_steps=24", "train.devices=2", "--run-dir"]
+    run(*words, "straight").ok()
+    process = start(*words, "run")
+    wait_for(Path("run/checkpoints/step-00000004.ckpt").exists, process)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    assert "Resuming" in run(*words, "run").ok().out
+    torch.testing.assert_close(final_state("run"), final_state("straight"), atol=0, rtol=0)
+
+
+def test_an_optimiser_and_a_schedule(cli):
+    follow(cli, "radam.yaml")
+    rates = {row["step"]: row["learning_rate"] for row in read("runs/radam/history.json")["train"]}
+    assert rates == pytest.approx({step: 0.002 * 0.5 ** (step // 5) for step in range(2, 13, 2)})
+    group = torch.load("runs/radam/checkpoints/step-00000012.ckpt")["optimizer_states"][0]["param_groups"][0]
+    assert list(group["betas"]) == [0.9, 0.99] and "decoupled_weight_decay" in group and "amsgrad" not in group
+    cli("sweep", "radam.yaml", *TINY, "train.optimizer.eps=-1").refused("train.optimizer")
+
+
+@pytest.mark.parametrize(
+    "schedule", ["OneCycleLR", "ReduceLROnPlateau, patience: 0, threshold: 9, threshold_mode: abs"]
+)
+def test_a_schedule_resumes_exactly(cli, monkeypatch, schedule):
+    words = ["train", "removal_only", *TINY, "train.validations=4", "train.log_every=1"]
+    words += [f"train.schedule={{_target_: torch.optim.lr_scheduler.{schedule}}}", "--run-dir"]
+    cli(*words, "straight").ok()
+    if "Plateau" in schedule:
+        rates = [row["learning_rate"] for row in read("straight/history.json")["train"]]
+        assert rates == pytest.approx([2e-3, 2e-3, 2e-4, 2e-5])
+    interrupted(cli, monkeypatch, [*words, "run"], at=2)
+    cli(*words, "run").ok()
+    torch.testing.assert_close(final_state("run"), final_state("straight"), atol=0, rtol=0)
+
+
+def test_removal_only_starts_full_and_is_unchanged_by_its_new_guidance(cli):
+    cli("train", "removal_only", *TINY, "--run-dir=first").ok()
+    assert (
+        "loaded model.removal from" in cli("train", "full", *TINY, "train.init_from=first", "--run-dir=full").ok().out
+    )
+    assert "fine-tuned from first" in Path("full/report.html").read_text()
+    network, batch = (
+        ShadowRemoval(load_config("full", "smoke", overrides=["train.init_from=first"])).network,
+        made_up_batch(1),
+    )
+    theirs = load_weights("first").network(batch.image, None, batch.given_mask).image
+    assert torch.equal(network(batch.image, batch.prompt, batch.given_mask).image, theirs)
+    assert not torch.equal(theirs, batch.image)
+    assert ShadowRemoval(
+        load_config("tiny.yaml", "smoke", overrides=["train.init_from=full", "model.prompt_aware=true"])
+    ).loaded == ["model.locator"]
+
+
+def test_masks_without_targets_teach_and_score_the_locator_alone(cli):
+    write_desoba("masks")
+    shutil.rmtree("masks/shadowfree_imgs")
+    cli("train", "full", *TINY, "--data=masks", "--run-dir=run").ok()
+    row = read("run/metrics.json")["rows"]["dot"]
+    assert row["all"]["psnr"] is None and row["bce"] > 0 and "validation_iou" in load_weights("run").origin
+    assert not load_weights("run").network.removal.head.weight.any()
+    cli("report", "run", "-o", "report").ok()
+    assert "finished" in cli("status", "run").ok().out and not Path("report/removal.csv").exists()
+    cli("train", "removal_only", *TINY, "--data=masks").refused("no locator")
+    cli("data", "export", "masks", "out").refused("shadowfree_imgs")
+
+    data = ShadowData(load_config("full", "smoke", overrides=["data.extra.masks={path: masks, share: 0.25}"])).data
+    batch = first_batch(data, 16)
+    assert batch.relit.tolist() == (batch.image != batch.target).flatten(1).any(1).tolist() and batch.relit.sum() == 12
+
+
+def test_a_plain_trainers_epoch_is_one_pass_over_a_folder(monkeypatch):
+    config, names, read_one = (
+        load_config("removal_only", "smoke", write_desoba("data"), ["train.batch_size=5"]),
+        [],
+        Pairs.__getitem__,
+    )
+    monkeypatch.setattr(Pairs, "__getitem__", lambda pairs, index: names.append(index) or read_one(pairs, index))
+    trainer = L.Trainer(max_epochs=2, limit_val_batches=0, enable_checkpointing=False, **QUIET)
+    trainer.fit(ShadowRemoval(config), ShadowData(config))
+    assert trainer.global_step == 6 and sorted(names[:12]) == sorted(names[15:27]) == list(range(12))
+    assert trainer.optimizers[0].param_groups[0]["lr"] < 0.02 * config.train.learning_rate

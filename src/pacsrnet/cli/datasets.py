@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pacsrnet.cli.arguments import Commands, at_least, command
+from pacsrnet.cli.arguments import Commands, add_skip_unpaired, at_least, command
 from pacsrnet.errors import InputError, listed
 
 
@@ -24,6 +24,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("out", type=Path, metavar="OUT")
     parser.add_argument("--split", choices=("train", "val", "test"), help="default: each")
+    add_skip_unpaired(parser)
     parser.add_argument(
         "--for",
         dest="reader",
@@ -87,7 +88,7 @@ def export(args: argparse.Namespace) -> None:
     from pacsrnet.data.folders.folder import open_folder
     from pacsrnet.data.folders.splits import SPLITS
 
-    folder = open_folder(args.folder)
+    folder = open_folder(args.folder, args.skip_unpaired)
     splits = [args.split] if args.split else [split for split in SPLITS if folder.indices(split)]
     notes = export_istd(folder, splits, args.out, args.reader)
     print(f"Wrote {', '.join(splits)} of {folder.name} to {args.out}.")

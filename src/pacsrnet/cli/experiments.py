@@ -47,10 +47,13 @@ def _add_run(parser: argparse.ArgumentParser, example: str = _EXAMPLE) -> None:
     parser.set_defaults(other_code="refuse")
 
 
-def _add_grid(parser: argparse.ArgumentParser, ablations: bool) -> None:
+def _add_grid(parser: argparse.ArgumentParser, name: str) -> None:
     parser.add_argument("--seeds", type=at_least(1), metavar="N", help="seeds per row (default: 3 to ablate, else 1)")
     parser.add_argument("--parallel", type=at_least(1), metavar="N", help="at most this many runs at once")
-    if ablations:
+    if name != "ablate":
+        text = "fine-tune this experiment from a released checkpoint or from weights; repeat it for more"
+        parser.add_argument("--checkpoint", action="append", default=[], metavar="EXP=FILE", help=text)
+    if name in ("ablate", "submit"):
         parser.add_argument("--base", metavar="EXP", help="what the ablations are compared with (default: full)")
         parser.add_argument("--only", metavar="A,B", help="train these ablations and the base; finished rows stay")
 
@@ -77,7 +80,7 @@ def register(commands: Commands) -> None:
         if name == "sweep":
             parser.add_argument("experiments", metavar="EXP[,EXP...]", help="experiments' names or YAML files")
         _add_run(parser, _GRID_EXAMPLE if name == "sweep" else _EXAMPLE)
-        _add_grid(parser, ablations=name == "ablate")
+        _add_grid(parser, name)
 
     parser = command(commands, "compare", compare)
     parser.add_argument("sweep", type=Path, metavar="SWEEP", help="a sweep's folder")
@@ -90,7 +93,7 @@ def register(commands: Commands) -> None:
     parser = command(commands, "submit", submit)
     parser.add_argument("experiment", metavar="WHAT", help="an experiment, ablate, baselines, or sweep EXP[,EXP...]")
     _add_run(parser)
-    _add_grid(parser, ablations=True)
+    _add_grid(parser, "submit")
     parser.add_argument("--nodes", type=at_least(1), default=1, metavar="N")
     parser.add_argument(
         "--gpus",
@@ -170,7 +173,7 @@ def _grid_of(name: str, args: argparse.Namespace) -> "Grid":
     experiments = TABLE_1 if name == "baselines" else _names(args.experiments)
     if not experiments or ("=" in experiments[0] and not Path(experiments[0]).is_file()):
         raise InputError("Name the experiments first, as in: sweep full,removal_only train.learning_rate=0.001,0.01")
-    return key_grid(name, experiments, args.seeds, *settings)
+    return key_grid(name, experiments, args.seeds, *settings, args.checkpoint)
 
 
 def _run_grid(name: str, args: argparse.Namespace) -> None:
@@ -212,6 +215,8 @@ def submit(args: argparse.Namespace) -> None:
         raise InputError("A GPU job needs --data or --recipe: without either it would run the small CPU demonstration.")
     if args.experiment != "ablate" and (args.base or args.only):
         raise InputError("--base and --only belong to `submit ablate`.")
+    if args.checkpoint and args.experiment not in ("sweep", "baselines"):
+        raise InputError("--checkpoint belongs to `sweep` and `baselines`. Otherwise, set train.init_from.")
     if not grid and (args.seeds or 1) > 1:
         raise InputError(f"One run has one seed. For several: submit sweep {args.experiment} --seeds {args.seeds}")
 

@@ -2,12 +2,13 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pacsrnet.allocator import keep_freed_memory
-from pacsrnet.cli.arguments import Commands, Once, add_trust, add_weights, at_least, command
+from pacsrnet.cli.arguments import Commands, Once, add_skip_unpaired, add_trust, add_weights, at_least, command
 from pacsrnet.errors import InputError, RunError
 from pacsrnet.files import read_json, refuse_overwrite, write_json
+from pacsrnet.formats import score_files
 
 if TYPE_CHECKING:
     from pacsrnet.evaluation.scores import Scores
@@ -26,6 +27,8 @@ def _add_scoring(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--name", help="what reports call this method")
     parser.add_argument("--native", action="store_true", help="score at each picture's own size, not at 256x256")
+    parser.add_argument("--metrics", metavar="FILE", help="add the `metrics` of this YAML file")
+    add_skip_unpaired(parser)
 
 
 def register(commands: Commands) -> None:
@@ -40,6 +43,7 @@ def register(commands: Commands) -> None:
     parser = command(commands, "score", score)
     parser.add_argument("results", type=Path, metavar="RESULTS", help="a folder of pictures named as their samples")
     parser.add_argument("--data", type=Path, action=Once, metavar="DIR", required=True)
+    parser.add_argument("--mask-free", action="store_true", help="the method had no mask, so tables rank it apart")
     _add_scoring(parser)
 
     parser = command(commands, "report", report)
@@ -89,7 +93,7 @@ def _check_json(path: Path | None, *keys: str) -> None:
     """A command replaces the kind of file that it writes, which has these keys, but not a run's own scores."""
 
     def is_own(file: Path) -> bool:
-        in_a_run = file.name == "metrics.json" and file.with_name("run.json").exists()
+        in_a_run = file.with_name("run.json").exists() and file in score_files(file.parent).values()
         return not file.stat().st_size or (read_json(file).keys() >= set(keys) and not in_a_run)
 
     if path:
@@ -97,6 +101,13 @@ def _check_json(path: Path | None, *keys: str) -> None:
     if path and "rows" in keys:
         beside = path.with_name(f"{path.stem}.per_image.csv")
         refuse_overwrite(beside, _ANOTHER, lambda file: file.read_bytes()[:15] in (b"", b"row,name,photo,"))
+
+
+def _metrics(file: str) -> Any:
+    from pacsrnet.config.load import load_config
+    from pacsrnet.evaluation.metrics import Added
+
+    return Added(load_config(file).metrics)
 
 
 def _show(scores: "Scores", path: Path | None) -> None:
@@ -123,17 +134,18 @@ def evaluate(args: argparse.Namespace) -> None:
     weights = load_weights(args.weights, args.trust)
     weights.network.to(choose_device(args.device))
     if args.data:
-        folder = open_folder(args.data)
+        folder = open_folder(args.data, args.skip_unpaired)
         fingerprints = [data["fingerprint"] for data in weights.trained_on]
         trained_here = (
             folder.fingerprint in fingerprints if fingerprints else folder.name in weights.origin.get("data", "")
         )
-        held_out = folder.held_out(args.split or ("test" if folder.has_own_test or trained_here else "all"))
+        held_out = folder.held_out(args.split or folder.usual_split(trained_here))
     else:
         held_out = SceneSplit(args.split or "test", 200, weights.usage.size).held_out()
     method = WithPipeline.of(weights, args.segmenter) if args.pipeline else NetworkAlone(weights, args.native)
     name = args.name or weights.origin.get("name", "PACSRNet")
-    result = scoring.score_weights(name, method, held_out, args.native, args.save, with_cost=bool(args.json))
+    options: dict[str, Any] = {"with_cost": bool(args.json), "added": args.metrics and _metrics(args.metrics)}
+    result = scoring.score_weights(name, method, held_out, args.native, args.save, **options)
     result.weights_path = args.weights and str(weights_file(args.weights).resolve())
     result.segmenter = isinstance(method, WithPipeline) and method.remover.segmenter is not None
     _show(result, args.json)
@@ -147,10 +159,12 @@ def score(args: argparse.Namespace) -> None:
 
     _check_json(args.json, "rows", "fingerprint")
     keep_freed_memory()
-    folder = open_folder(args.data)
-    whole = not folder.has_own_test and not covers_only_test(args.results, folder)
-    held_out = folder.held_out(args.split or ("all" if whole else "test"))
-    _show(score_pictures(args.name or args.results.resolve().name, args.results, held_out, args.native), args.json)
+    folder = open_folder(args.data, args.skip_unpaired)
+    folder.require_targets()
+    held_out = folder.held_out(args.split or folder.usual_split(covers_only_test(args.results, folder)))
+    name, row = args.name or args.results.resolve().name, "no_mask" if args.mask_free else "result"
+    added = args.metrics and _metrics(args.metrics)
+    _show(score_pictures(name, args.results, held_out, args.native, added, row), args.json)
 
 
 def report(args: argparse.Namespace) -> None:

@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pacsrnet.config.schema import PART_KEYS, Config
+from pacsrnet.config.schema import NAMED, PART_KEYS, Config
 from pacsrnet.data.config import PATHS
 from pacsrnet.errors import InputError, unknown
 from pacsrnet.files import files_in, read_text
 from pacsrnet.formats import RUN, check_format
+from pacsrnet.models.baselines.convert import released
 from pacsrnet.models.config import OUR_PARTS
 from pacsrnet.models.weights import read_weights, weights_file
 from pacsrnet.parts import TARGET, flatten, is_within
@@ -25,8 +26,7 @@ PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.
 EXPERIMENTS, RECIPES, ABLATIONS = "experiments", "experiments/recipes", "ablations"
 _YAML = (".yaml", ".yml")
 BASELINES = "experiments/baselines"
-_PATHS = (*PATHS, "train.init_from")
-_TEXTS = (*_PATHS, "name", "wandb.project", "wandb.entity", "wandb.group")
+_TEXTS = ("name", "wandb.project", "wandb.entity", "wandb.group")
 _PER_SCALE = ("model.heads", *(f"model.{a}_{b}" for a in ("prompt", "removal") for b in ("widths", "depths")))
 
 
@@ -104,7 +104,7 @@ def _apply(config: DictConfig, layer: Layer) -> None:
         if any(leaf == "???" for _, leaf in flatten({key: value})):
             raise InputError(f"{layer.origin}: {key} is still ???. Give it a value.")
         try:
-            if value is None and section in ("loss.extra", "train.callbacks", "train.loggers"):
+            if value is None and section in NAMED:
                 OmegaConf.select(config, section).pop(name, None)
             else:
                 OmegaConf.update(config, key, _literal(value), merge=False)
@@ -116,9 +116,10 @@ def _override(text: str) -> Layer:
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"Cannot read '{text}'. Settings are written key=value, as in train.max_steps=500.")
-    if key in _PATHS and not value.strip():  # As from a shell variable that is not set.
+    is_path = key in PATHS or re.fullmatch(r"train\.init_from|data\.(tests\.[^.]+|extra\.[^.]+\.path)", key)
+    if is_path and not value.strip():  # As from a shell variable that is not set.
         raise InputError(f"{key}= is empty. Name a path, or write {key}=null for none.")
-    if key in _TEXTS and value != "null":
+    if (is_path or key in _TEXTS) and value != "null":
         return Layer("Command line", {key: value})
     try:  # OmegaConf's YAML, which unlike PyYAML's knows that 1e-3 is a number.
         return Layer("Command line", {key: OmegaConf.to_container(OmegaConf.from_dotlist([f"_={value}"]))["_"]})  # type: ignore[index, call-overload]
@@ -173,7 +174,8 @@ def load_config(
     layers += map(_override, overrides)
     config = _resolved(_with_recipe(layers, recipe))
     if config.train.init_from and config.model.removal[TARGET] != OUR_PARTS["removal"]:
-        start = read_weights(weights_file(config.train.init_from))[0].get("model", {}).get("removal", {})
+        release = released(config.model.removal, file := weights_file(config.train.init_from))
+        start = (release.header() if release else read_weights(file)[0]).get("model", {}).get("removal", {})
         if start.get(TARGET) == config.model.removal[TARGET]:  # Its arguments are those that the user leaves open.
             config = _resolved(_with_recipe(layers, recipe, resize=False))
             config.model.removal = start | config.model.removal
@@ -202,17 +204,16 @@ def _resolved(layers: Sequence[Layer]) -> Config:
     merged = OmegaConf.structured(Config)
     for layer in layers:
         _apply(merged, layer)
-    for key in _PATHS:
-        if (value := OmegaConf.select(merged, key)) is not None and (key, value) != ("train.init_from", "shipped"):
-            OmegaConf.update(merged, key, _literal(str(Path(value).expanduser().resolve())) if value else None)
     merged.format = RUN
     try:
-        config = OmegaConf.to_object(merged)
+        config = cast(Config, OmegaConf.to_object(merged))
     except OmegaConfBaseException as error:
         raise InputError(f"Bad value for {error.full_key}: {str(error).splitlines()[0]}") from error
-    assert isinstance(config, Config)
     config.check()
-    return config
+    for key, value in config.flat().items():
+        if key in (*config.paths(), "train.init_from") and (key, value) != ("train.init_from", "shipped"):
+            OmegaConf.update(merged, key, _literal(str(Path(str(value)).expanduser().resolve())) if value else None)
+    return cast(Config, OmegaConf.to_object(merged))
 
 
 def config_yaml(config: Config) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from operator import attrgetter
 from typing import Any
 
 from pacsrnet.data.config import PATHS, DataConfig
@@ -29,11 +30,11 @@ class LossConfig:
 class TrainConfig:
     max_steps: int = setting(1000, least=1)
     batch_size: int = setting(8, least=1)
-    optimizer: str = setting("adamw", among=("adamw", "muon"))
+    optimizer: Any = setting("adamw", among=("adamw", "muon"))  # noqa: RUF009
     learning_rate: float = 2e-4
     weight_decay: float = 0.0
     warmup: float = setting(0.02, most=1)
-    schedule: str = setting("cosine", among=("cosine", "trapezoid"))
+    schedule: Any = setting("cosine", among=("cosine", "trapezoid", "constant"))  # noqa: RUF009
     gradient_clip: float = 1.0
     average_decay: float = setting(0.999, most=1)
     validations: int = setting(10, least=1)
@@ -71,27 +72,36 @@ class Config:
     loss: LossConfig = field(default_factory=LossConfig)
     data: DataConfig = field(default_factory=DataConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+    metrics: dict[str, Any] = field(default_factory=dict)
     wandb: WandbConfig = field(default_factory=WandbConfig)
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key."""
         return dict(flatten(asdict(self)))
 
+    def paths(self) -> list[str]:
+        """The keys that name data."""
+        folders = [f"data.extra.{name}.path" for name, part in self.data.extra.items() if TARGET not in part]
+        return [*PATHS, *folders, *(f"data.tests.{name}" for name in self.data.tests)]
+
     def result_settings(self) -> dict[str, Any]:
         """The settings that affect results. Files count by their content, which the run's identity adds."""
-        free = ("wandb.", "train.loggers.")
+        free = ("wandb", "train.loggers", "metrics", *self.paths())
         settings = {f"data.prompts.{kind}": 0.0 for kind in SUBJECT_KINDS} | self.flat()  # Left out is not the default.
-        return {key: value for key, value in settings.items() if key not in _FREE and not key.startswith(free)}
+        return {key: value for key, value in settings.items() if key not in _FREE and not is_within(key, free)}
 
     def effective_settings(self) -> dict[str, Any]:
         """`result_settings`, without those that cannot act because the part that reads them is not built."""
         model, data, idle = self.model, self.data, list[str]()
         ours = {name: getattr(model, name)[TARGET] == target for name, target in OUR_PARTS.items()}
         reads_config = {name: ours[name] or takes_config(f"model.{name}", getattr(model, name)) for name in ours}
-        if not model.prompt_aware:
-            idle += ["model.prompt_block", "model.prompt_widths", "model.prompt_depths", "model.guidance"]
+        reads_config["locator"] &= model.locates
+        if not model.locates:
+            idle += ["model.locator", "model.guidance", *["model.prompt_aware"] * (not model.removal_takes)]
             idle += ["loss.dice_weight", "loss.collateral_weight", "loss.auxiliary_weight"]
-        if not (model.prompt_aware and reads_config["prompt_block"]):
+        if not reads_config["locator"]:
+            idle += ["model.prompt_block", "model.prompt_widths", "model.prompt_depths"]
+        if not (reads_config["locator"] and reads_config["prompt_block"]):
             idle += ["model.sfi", "model.sfi_control"]
         if model.sfi:
             idle += ["model.sfi_control"]
@@ -99,8 +109,13 @@ class Config:
             idle += ["model.sparse_attention", "model.expansion", "model.heads"]
         if not reads_config["removal"]:
             idle += ["model.removal_block", "model.removal_widths", "model.removal_depths", "model.window"]
-            idle += ["model.guidance", "model.light_ratio", "model.mending"]
-            idle += [] if model.prompt_aware else ["model.stride"]
+            idle += ["model.light_ratio", "model.mending"]
+            idle += [] if "features" in model.removal_takes else ["model.guidance"]
+            idle += [] if reads_config["locator"] else ["model.stride"]
+        if isinstance(own := self.train.optimizer, dict):  # Its own arguments win.
+            idle += ["train.learning_rate"] * ("lr" in own) + ["train.weight_decay"] * ("weight_decay" in own)
+        if isinstance(self.train.schedule, dict):
+            idle += ["train.warmup"]
         if hasattr(find_class("model.removal", model.removal, object), "objective"):
             idle += ["loss.removal", "loss.removal_weight", "loss.edge_weight", "loss.cast_weight"]
         if not data.path:
@@ -111,12 +126,9 @@ class Config:
 
     def parts(self) -> dict[str, Part]:
         """Everything that is chosen by `_target_`, by its key."""
-        named = {
-            "loss.extra": self.loss.extra,
-            "train.callbacks": self.train.callbacks,
-            "train.loggers": self.train.loggers,
-        }
-        return self.model.parts() | {f"{key}.{name}": part for key in named for name, part in named[key].items()}
+        named = {f"{key}.{name}": part for key in NAMED for name, part in attrgetter(key)(self).items()}
+        single = {key: part for key in _SINGLE if isinstance(part := attrgetter(key)(self), dict)}
+        return single | {key: part for key, part in named.items() if not {key, f"{key}.path"} & set(self.paths())}
 
     def outside_modules(self) -> list[str]:
         """The modules, other than ours, that the parts come from."""
@@ -133,6 +145,9 @@ class Config:
                 raise InputError(f"loss.extra.{name} needs a plain word as its name, other than {', '.join(_LOGGED)}.")
             if type(term.get("weight")) not in (int, float):
                 raise InputError(f"loss.extra.{name} needs a number as its `weight`.")
+        for name in {*self.metrics, *self.data.tests}:
+            if not re.fullmatch(r"[\w+-]{1,40}", str(name)) or name in ("psnr", "ssim", "lab_mae"):
+                raise InputError(f"A metric or test set needs a plain word as its name, not '{name}' or one of ours.")
         if re.search(r"[/\\#?%:]", self.wandb.project) or not 0 < len(self.wandb.project) <= 128:
             raise InputError(
                 f"wandb.project={self.wandb.project} must have up to 128 characters, and none of / \\ # ? % or :. "
@@ -146,7 +161,10 @@ class Config:
                 check_range(key, value, *rule.get("range", ()))
 
 
-PART_KEYS = (*(f"model.{name}" for name in OUR_PARTS), "loss.extra", "train.callbacks", "train.loggers")
+NAMED = ("loss.extra", "train.callbacks", "train.loggers", "data.extra", "data.transforms", "data.tests", "metrics")
+"""Each holds any number of parts or folders, under names of the user's choice."""
+_SINGLE = (*(f"model.{name}" for name in OUR_PARTS), "train.optimizer", "train.schedule")
+PART_KEYS = (*_SINGLE, *NAMED)
 """Below these, the keys are a class's arguments, which the schema does not know."""
 _TERMS = ("removal", "prediction", "auxiliary", "total")
 _LOGGED = (*_TERMS, "learning_rate", "gradient_norm", "samples_per_second", "step")
@@ -160,4 +178,4 @@ def _rules(section: Any, prefix: str = "") -> Iterator[tuple[str, Mapping[str, A
 
 
 _RULES = dict(_rules(Config))
-_FREE = {*PATHS, *(key for key, rule in _RULES.items() if rule.get("free"))}
+_FREE = {key for key, rule in _RULES.items() if rule.get("free")}

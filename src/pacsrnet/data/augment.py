@@ -10,6 +10,7 @@ import numpy as np
 from pacsrnet.data.config import DataConfig
 from pacsrnet.data.framing import Frame, subject_mask
 from pacsrnet.data.sample import Sample
+from pacsrnet.parts import build
 from pacsrnet.pictures.regions import distance_to
 
 
@@ -29,9 +30,13 @@ class Augmentation:
             A.MultiplicativeNoise(multiplier=(0.9, 1.1), per_channel=True, p=0.3),
         ]
         crop = A.RandomResizedCrop((size, size), scale=(0.12, 1.0), ratio=(0.75, 1.33), **linear)
+        if config.crop == "native":
+            crop = A.RandomCrop(size, size, pad_if_needed=True, border_mode=cv2.BORDER_REFLECT)
+        own = [build(f"data.transforms.{name}", part, A.BasicTransform) for name, part in config.transforms.items()]
+        mirror, turn = ([flip] * config.flips for flip in (A.HorizontalFlip(), A.SquareSymmetry()))
         self.whole, self.cropped = (
-            A.Compose([*geometry, *colour], additional_targets={"target": "image"}, strict=True)
-            for geometry in ([A.Resize(size, size, **linear), A.HorizontalFlip()], [crop, A.SquareSymmetry()])
+            A.Compose([*own, *geometry, *colour * config.colour], additional_targets={"target": "image"}, strict=True)
+            for geometry in ([A.Resize(size, size, **linear), *mirror], [crop, *turn])
         )
 
     def __call__(self, sample: Sample, kind: str, rng: np.random.Generator) -> Sample:

@@ -1,10 +1,11 @@
 """What a run trains on. Runs record it, so a new field needs a default that keeps old runs the same."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC, WORLDS
 from pacsrnet.errors import InputError, unknown
-from pacsrnet.parts import setting
+from pacsrnet.parts import TARGET, setting
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 PATHS = ("data.path", "data.scenes.textures", "data.scenes.cutouts", "data.scenes.backdrops")
@@ -37,9 +38,28 @@ class DataConfig:
     background_rate: float = setting(0.0, most=1)
     camera_rate: float = setting(0.0, most=1)
     validation_samples: int | None = setting(None, least=1)
+    crop: str = setting("resized", among=("resized", "native"))
+    flips: bool = True
+    colour: bool = True
+    skip_unpaired: bool = setting(False, free=True)
     scenes: ScenesConfig = field(default_factory=ScenesConfig)
+    transforms: dict[str, Any] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)
+    tests: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def main_share(self) -> float:
+        """What the others leave for the folder, or without one for the scenes."""
+        return 1 - sum(part["share"] for part in self.extra.values()) - (self.scenes.share if self.path else 0)
 
     def check(self) -> None:
+        for name, part in self.extra.items():
+            if not isinstance(part, dict) or (TARGET not in part and (len(part) > 2 or not part.get("path"))):
+                raise InputError(f"data.extra.{name} needs a `share`, and either a `path` or a `{TARGET}`.")
+            if type(part.get("share")) not in (int, float) or not 0 <= part["share"] <= 1:
+                raise InputError(f"data.extra.{name} needs a `share` of the samples, from 0 to 1.")
+        if self.main_share < -1e-9:
+            raise InputError("The shares in data.extra, with data.scenes.share, add up to more than 1.")
         for kind in self.prompts.keys() - set(TRAINABLE_KINDS):
             raise unknown("prompt kind in data.prompts:", kind, TRAINABLE_KINDS)
         for name in ("cutouts", "backdrops"):

@@ -32,6 +32,8 @@ class Sample:
     """The shadows that stay, where the data marks them."""
     photo: str = ""
     """Samples that share this show the same photo or scene."""
+    has_target: bool = True
+    """If not, `target` is the photo itself, and only masks are taught and scored."""
 
 
 class Split(Protocol):

@@ -15,6 +15,7 @@ from pacsrnet.data.augment import Augmentation, exposure_matched, varied
 from pacsrnet.data.batch import Loaded
 from pacsrnet.data.config import DataConfig
 from pacsrnet.data.framing import smooth_field
+from pacsrnet.data.own import OwnSamples
 from pacsrnet.data.sample import Sample, Split, one_shadow, shuffled_index
 from pacsrnet.data.scenes.photographic.imaging import UNCHANGED, Shot, random_imaging
 from pacsrnet.data.scenes.photographic.source import Unlit
@@ -49,20 +50,22 @@ class Shuffled:
     """Whether they are made fit to train beside photographic scenes."""
 
     def draw(self, index: int, kind: str, idle: bool, rng: np.random.Generator) -> Sample:
+        if isinstance(self.samples, OwnSamples):
+            self.samples.seed(int(rng.integers(2**32)))
         sample = self.samples[shuffled_index(self.seed, index, len(self.samples))]
         if self.matched:
             sample = varied(exposure_matched(sample), rng)
         if not sample.subjects and (kind == "shadow_dot" or (kind == "rough_shadow" and rng.random() < 0.25)):
             return one_shadow(sample, rng)
-        if kind == "all_shadows" and idle:
+        if kind == "all_shadows" and idle and sample.has_target:
             return replace(sample, image=sample.target, shadow=np.zeros_like(sample.shadow))
         return sample
 
 
 def frequencies(wanted: Mapping[str, float], teachable: Sequence[str]) -> dict[str, float]:
-    """The wanted prompt kinds that some data can teach; if it has no subjects, always both kinds that need none."""
+    """The wanted prompt kinds that some data can teach; if it has no subjects, always the kinds that need none."""
     kinds = {kind: wanted[kind] for kind in teachable if wanted.get(kind, 0) > 0}
-    return kinds if "dot" in teachable else kinds | dict.fromkeys(SHADOW_KINDS, 1.0)
+    return kinds if "dot" in teachable else kinds | {kind: 1.0 for kind in SHADOW_KINDS if kind in teachable}
 
 
 class TrainingStream(Dataset[Loaded]):
@@ -74,6 +77,7 @@ class TrainingStream(Dataset[Loaded]):
 
     def __init__(self, sources: Sequence[Source], shares: Sequence[float], config: DataConfig, seed: int) -> None:
         self.sources, self.config, self.seed, self.augmentation = sources, config, seed, Augmentation(config)
+        self.rate = config.removal_rate
         rate = Fraction(config.removal_rate).limit_denominator(1000)
         period = np.arange(math.lcm(1000, rate.denominator))  # The order of sources repeats after this many.
         self.relit = (period + 1) * rate.numerator // rate.denominator > period * rate.numerator // rate.denominator
@@ -94,6 +98,7 @@ class TrainingStream(Dataset[Loaded]):
             idle = kind in ("dot", "subject") and _happens(config.background_rate, rng)
         sample = source.draw(int(periods * own.sum() + own[:place].sum()), kind, idle, rng)
 
+        relit &= getattr(sample, "has_target", True)
         if isinstance(sample, Unlit):
             shot = sample.shot
         else:

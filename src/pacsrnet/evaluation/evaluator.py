@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pacsrnet.data.sample import Sample, one_shadow
 from pacsrnet.evaluation import metrics
-from pacsrnet.evaluation.metrics import REGIONS, Weighted
+from pacsrnet.evaluation.metrics import REGIONS, Added, Weighted
 from pacsrnet.prompts.geometry import deepest_point
 from pacsrnet.prompts.kinds import SUBJECT_KINDS, AllShadows, Dot, Prompt, ShadowMask, exact_prompt
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from pacsrnet.models.weights import Weights
 
 RESAMPLES = 1000
+UNPROMPTED = ("true_mask", "no_mask")
+"""The rows of a network that is given the shadow, and of one that takes no mask."""
 T = TypeVar("T")
 CPU_PIXELS, GPU_PIXELS = 2**17, 2**20
 """Per batch. A CPU is fastest on what stays in its cache."""
@@ -90,14 +92,10 @@ def imprecise_clicks(sample: Sample) -> Iterator[Question]:
 
 
 class Tally:
-    """One table row's metrics, by dotted key. `brief` keeps the all-region PSNR and the mask metrics.
+    """One table row's metrics, by dotted key. Every picture's terms stay on the device until a result is asked for."""
 
-    Every picture's terms stay on the device until a result is asked for.
-    """
-
-    def __init__(self, masks: bool, brief: bool, device: torch.device) -> None:
-        self.keys = ["all.psnr"] if brief else [f"{region}.{name}" for region in REGIONS for name in _BY_REGION]
-        self.keys += ["iou", "bce", "collateral"] if masks else []
+    def __init__(self, keys: Sequence[str], device: torch.device) -> None:
+        self.keys = keys
         self.names: list[str] = []
         self.photos: list[str] = []
         self._terms = [torch.zeros(2, 0, len(self.keys), dtype=torch.float64, device=device)]
@@ -121,8 +119,8 @@ class Tally:
 
     def left_out(self) -> dict[str, int]:
         """How many pictures have nothing in a region, and so are not in its means."""
-        terms = self._by_key()
-        return {region: int((terms[f"{region}.psnr"][1] == 0).sum()) for region in REGIONS if f"{region}.psnr" in terms}
+        counted = {key: int(np.count_nonzero(weights)) for key, (_, weights) in self._by_key().items()}
+        return {region: counted["all.psnr"] - counted[f"{region}.psnr"] for region in REGIONS}
 
     def intervals(self) -> dict[str, Any]:
         """95% bootstrap intervals. Photos are resampled whole, since samples of one photo are not independent."""
@@ -144,11 +142,19 @@ class Tally:
 
 
 class Evaluator:
-    """Scores answers at 256x256, or with `native` at each target's own size, in batches on `device`."""
+    """Scores answers at 256x256, or with `native` at each target's own size. `brief` keeps one PSNR and the masks."""
 
-    def __init__(self, native: bool = False, brief: bool = False, device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self, native: bool = False, brief: bool = False, device: torch.device | str = "cpu", added: Added | None = None
+    ) -> None:
+        self.added = added or Added({})
         self.native, self.brief, self.device = native, brief, torch.device(device)
         self.rows: dict[str, Tally] = {}
+
+    def tally(self, masks: bool) -> Tally:
+        keys = ["all.psnr"] if self.brief else [f"{region}.{name}" for region in REGIONS for name in _BY_REGION]
+        keys += [f"all.{name}" for name in self.added.metrics]
+        return Tally(keys + ["iou", "bce", "collateral"] * masks, self.device)
 
     def score(self, method: Method, samples: Sequence[Sample]) -> None:
         """Ask the method about the samples, with every prompt kind that both have, and add its answers."""
@@ -160,7 +166,7 @@ class Evaluator:
         for name in dict.fromkeys(answer.row for answer in answers):
             own = [answer for answer in answers if answer.row == name]
             if name not in self.rows:
-                self.rows[name] = Tally(own[0].mask is not None, self.brief, self.device)
+                self.rows[name] = self.tally(masks=own[0].mask is not None)
             for _, alike in groupby(own, lambda answer: (answer.image.shape, answer.sample.shadow.shape)):
                 for batch in batches(alike, lambda a: max(a.sample.shadow.size, metrics.SIZE**2), self.device):
                     samples = [answer.sample for answer in batch]
@@ -180,11 +186,13 @@ class Evaluator:
     def _removal(self, batch: Sequence[Answer], target: Tensor, region: Tensor) -> dict[str, Weighted]:
         result = metrics.resize(stacked((answer.image for answer in batch), self.device) / 255, *target.shape[2:])
         measured = {name: _BY_REGION[name](result, target, region) for name in (["psnr"] if self.brief else _BY_REGION)}
-        return {
+        found = {
             f"{part}.{name}": Weighted(values[:, place, None], weights[:, place, None])
             for name, (values, weights) in measured.items()
             for place, part in enumerate(REGIONS)
-        }
+        } | self.added(result, target)
+        known = torch.tensor([[answer.sample.has_target] for answer in batch]).to(self.device, non_blocking=True)
+        return {key: Weighted(values, weights * known) for key, (values, weights) in found.items()}
 
     def _masks(self, batch: Sequence[Answer]) -> dict[str, Weighted]:
         predicted = [answer.mask for answer in batch if answer.mask is not None]

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class NetworkAlone:
-    """Pictures with subjects are resized whole to the weights' working size. Others run at their own size.
+    """Pictures with subjects are resized whole to the weights' working size. Others run at their own size, or at
+    the removal network's `test_size`.
 
     It folds a copy of the network at first use, so later changes to the weights do not reach it.
     """
@@ -48,7 +49,8 @@ class NetworkAlone:
 
     def _view(self, sample: Sample) -> View:
         height, width = sample.shadow.shape
-        return View(0, 0, width, height, *((self.weights.usage.size,) * 2 if sample.subjects else (width, height)))
+        side = self.weights.usage.size if sample.subjects else self.weights.network.test_size
+        return View(0, 0, width, height, side or width, side or height)
 
     @torch.no_grad()
     def run(self, asked: Sequence[Question]) -> tuple[Tensor, Tensor, Output]:
@@ -81,8 +83,9 @@ class NetworkAlone:
             images = photos + metrics.resize(images - seen, *size)
         pictures = (images * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
         masks = F.interpolate(output.mask.float(), size, mode="bilinear")[:, 0]
+        prompted, mask_free = asked[0].row != "true_mask", not self._network.takes
         return [
-            Answer(question.row, question.sample, picture, None if question.row == "true_mask" else mask)
+            Answer("no_mask" if mask_free else question.row, question.sample, picture, mask if prompted else None)
             for question, picture, mask in zip(asked, pictures, masks, strict=True)
         ]
 

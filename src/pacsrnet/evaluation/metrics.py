@@ -4,12 +4,17 @@ Each metric gives every picture a value and a weight, so batches and ranks canno
 B x 3 x H x W floats in [0, 1], and masks B x 1 x H x W.
 """
 
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torchmetrics import Metric
+
+from pacsrnet.errors import InputError
+from pacsrnet.parts import Part, build
 
 SIZE = 256
 REGIONS = ("shadow", "non_shadow", "all")
@@ -153,3 +158,35 @@ def collateral(probability: Tensor, shadow: Tensor, other_shadows: Tensor) -> We
     """The share of other subjects' shadow, outside the true mask, that the prediction covers. Pooled over pixels."""
     others = other_shadows & ~shadow
     return Weighted(_sum((probability >= 0.5) & others) / _sum(others), _sum(others))
+
+
+class Added:
+    """The user's torchmetrics, by name. Each is taken for one picture at a time."""
+
+    def __init__(self, parts: Mapping[str, Part]) -> None:
+        self.metrics = {name: build(f"metrics.{name}", part, Metric).eval() for name, part in parts.items()}  # type: ignore[type-abstract]
+        self.arrows = {name: _ARROWS[metric.higher_is_better] for name, metric in self.metrics.items()}
+
+    def tried(self) -> "Added":
+        """So that one which cannot work stops a run at its start."""
+        self(*torch.rand(2, 1, 3, SIZE, SIZE, generator=torch.Generator().manual_seed(0)))
+        return self
+
+    @torch.no_grad()
+    def __call__(self, result: Tensor, target: Tensor) -> dict[str, Weighted]:
+        """A picture for which a metric is not finite is left out of its mean."""
+        measured = {}
+        for name, metric in self.metrics.items():
+            values, metric.sync_on_compute = [], False
+            try:
+                for pair in torch.stack([result, target], dim=1).clamp(0, 1).contiguous():
+                    metric.to(result.device).reset()
+                    metric.update(*pair.split(1))
+                    values.append(metric.compute().reshape(1))
+            except (TypeError, ValueError, RuntimeError, AttributeError) as error:
+                raise InputError(f"metrics.{name} must give one number for a result and its target: {error}") from error
+            measured[f"all.{name}"] = Weighted(torch.stack(values), torch.stack(values).isfinite())
+        return measured
+
+
+_ARROWS = {True: "↑", False: "↓", None: ""}

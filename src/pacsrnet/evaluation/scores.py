@@ -36,7 +36,11 @@ class Scores:
     left_out: dict[str, int] = field(default_factory=dict)
     leaks: dict[str, int] = field(default_factory=dict)
     leaks_checked: Literal["weights", "splits"] | None = None
+    arrows: dict[str, Any] = field(default_factory=dict)
+    test: str = ""
     # Of weights:
+    baseline: str = ""
+    narrowed: bool = False
     weights: dict[str, Any] = field(default_factory=dict)
     weights_digest: str | None = None
     weights_path: str | None = None
@@ -76,7 +80,7 @@ class Scores:
     def below_input(self) -> dict[str, float]:
         """The rows that are over 1 dB worse than the untouched input, and by how much."""
         psnr = {key: row["all.psnr"] for key, row in self.rows.items() if not self.has_own_target(key)}
-        return {key: psnr["input"] - value for key, value in psnr.items() if value < psnr["input"] - 1}
+        return {key: psnr["input"] - value for key, value in psnr.items() if value and value < psnr["input"] - 1}
 
     def has_own_target(self, row: str) -> bool:
         """Without subjects, a dot on a shadow should remove that shadow alone."""
@@ -84,7 +88,8 @@ class Scores:
 
     def mean(self, setting: str, key: str) -> float | None:
         """Of a row. `end_to_end` is the mean over the paper's prompts, or without subjects the shadow prompts."""
-        prompts = [k for k in SUBJECT_KINDS if k in self.rows] or [k for k in SHADOW_KINDS if k in self.rows]
+        kinds = (*SHADOW_KINDS, "no_mask") if self.rows.keys().isdisjoint(SUBJECT_KINDS) else SUBJECT_KINDS
+        prompts = [kind for kind in kinds if kind in self.rows]
         values = [self.rows.get(name, {}).get(key) for name in (prompts if setting == "end_to_end" else [setting])]
         return fmean(values) if values and None not in values else None  # type: ignore[arg-type]
 

@@ -13,6 +13,7 @@ from pacsrnet.data.folders.folder import Pairs
 from pacsrnet.data.sample import HeldOut, Sample, leaked
 from pacsrnet.errors import Note
 from pacsrnet.evaluation.evaluator import Answer, Evaluator, Method, batches, imprecise_clicks, on_host, questions
+from pacsrnet.evaluation.metrics import Added
 from pacsrnet.evaluation.result_files import ResultFiles, size_of
 from pacsrnet.evaluation.scores import Scores
 from pacsrnet.files import new_folder
@@ -36,13 +37,14 @@ def score_weights(
     save: Path | None = None,
     between_samples: Callable[[], None] = lambda: None,
     with_cost: bool = True,
+    added: Added | None = None,
 ) -> Scores:
     """Score weights with every prompt kind that both they and the data have. `save` gets a folder per row."""
     from pacsrnet.evaluation.methods import cost  # `score` needs no network.
 
     usage, network, alone = method.weights.usage, method.weights.network, method.scored == "network"
     device = next(network.parameters()).device
-    evaluator = Evaluator(native, device=device if device.type == "cuda" else "cpu")
+    evaluator = Evaluator(native, device=device if device.type == "cuda" else "cpu", added=added)
     clicks = Evaluator(native, brief=True, device=evaluator.device)
     with new_folder(save) if save else nullcontext() as folder:
         for samples in _in_batches(held_out, evaluator):
@@ -59,7 +61,9 @@ def score_weights(
                     write_png(folder / f"{answer.row}_mask" / f"{answer.sample.name}.png", on_host(answer.mask) >= 0.5)
     scores, weights = _scores(name, method.scored, held_out, evaluator), method.weights
     scores.weights, scores.weights_digest, scores.robustness = weights.origin, weights.digest(), clicks.summary()
-    scores.network_size = f"{usage.size}x{usage.size}" if samples[0].subjects or not alone else "native"
+    side = usage.size if samples[0].subjects or not alone else network.test_size
+    scores.network_size = f"{side}x{side}" if side else "native"
+    scores.baseline, scores.narrowed = network.config.baseline, network.config.narrowed
     scores.parameters, scores.macs = cost(network) if alone and with_cost else (None, None)
     names = [data["name"] for data in weights.trained_on] or filter(None, [weights.origin.get("data")])
     scores.trained_on = list(dict.fromkeys(names))
@@ -68,13 +72,16 @@ def score_weights(
     return scores
 
 
-def score_pictures(name: str, folder: Path, held_out: HeldOut, native: bool = False) -> Scores:
+def score_pictures(
+    name: str, folder: Path, held_out: HeldOut, native: bool = False, added: Added | None = None, row: str = "result"
+) -> Scores:
     """The pictures carry their samples' names."""
     assert isinstance(held_out.samples, Pairs)
-    files, evaluator = ResultFiles(folder, [pair.name for pair in held_out.samples.pairs]), Evaluator(native)
+    files = ResultFiles(folder, [pair.name for pair in held_out.samples.pairs])
+    evaluator = Evaluator(native, added=added)
     resized: Counter[str] = Counter()
     for samples in _in_batches(held_out, evaluator):
-        answers = [Answer("result", sample, files.read(sample, native)) for sample in samples]
+        answers = [Answer(row, sample, files.read(sample, native)) for sample in samples]
         evaluator.add(*answers)
         resized.update(size_of(a.image.shape) for a in answers if a.image.shape != a.sample.target.shape)
     scores = _scores(name, "pictures", held_out, evaluator)
@@ -94,6 +101,7 @@ def _scores(name: str, scored: Any, held_out: HeldOut, evaluator: Evaluator) -> 
         resolution="native" if evaluator.native else "256x256",
         rows=evaluator.summary(),
         code=code_version() | {"files": hashed(source_files([__name__], without))},
+        arrows=evaluator.added.arrows,
         source=held_out.source,
         dataset=held_out.dataset,
         notes=list(held_out.notes),

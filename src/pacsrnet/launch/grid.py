@@ -103,8 +103,15 @@ def key_grid(
     recipe: str | None,
     data: Path | None,
     overrides: Sequence[str],
+    checkpoints: Sequence[str] = (),
 ) -> Grid:
-    """Every experiment with every combination of the values in `key=a,b,c`. Rows are labelled by what differs."""
+    """Every experiment with every combination of the values in `key=a,b,c`. Rows are labelled by what differs.
+
+    Each of `checkpoints` is EXPERIMENT=FILE, which that experiment starts from.
+    """
+    starts = {name: [f"train.init_from={file}"] for name, _, file in (each.partition("=") for each in checkpoints)}
+    for name in starts.keys() - experiments:
+        raise unknown("experiment in --checkpoint:", name, experiments)
     fixed, axes = [], dict[str, list[str]]()
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -120,7 +127,7 @@ def key_grid(
     if len(cells) > _MOST_ROWS:
         raise InputError(f"A sweep has at most {_MOST_ROWS} rows. Give fewer values.")
 
-    configs = [load_config(experiment, recipe, data, [*fixed, *settings]) for experiment, *settings in cells]
+    configs = [load_config(name, recipe, data, [*fixed, *starts.get(name, ()), *values]) for name, *values in cells]
     refuse_idle(overrides, configs)
     names = {experiment: config.name for (experiment, *_), config in zip(cells, configs, strict=True)}
     uses = Counter(names.values())

@@ -22,7 +22,7 @@ def progress(run: Run) -> tuple[int, float | None, float | None]:
     step = max((row["step"] for rows in history.values() for row in rows), default=0)
     speeds = [row["samples_per_second"] for row in history["train"][-10:] if row.get("samples_per_second")]
     left = (settings["train.max_steps"] - step) * settings["train.batch_size"] / median(speeds) if speeds else None
-    return step, left, max((row["psnr"] for row in history["validation"]), default=None)
+    return step, left, max((row["psnr"] for row in history["validation"] if "psnr" in row), default=None)
 
 
 def _duration(seconds: float) -> str:

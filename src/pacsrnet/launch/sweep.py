@@ -11,15 +11,19 @@ import torch
 from pacsrnet.config.schema import Config
 from pacsrnet.data.training_data import TrainingData
 from pacsrnet.errors import InputError, RunError, listed
+from pacsrnet.evaluation.metrics import Added
 from pacsrnet.evaluation.scores import Scores
 from pacsrnet.files import digest
+from pacsrnet.formats import score_files
 from pacsrnet.launch.grid import PLAN_FILE, Grid, Plan, PlannedRun, SweepKind, Variant
 from pacsrnet.reporting.comparison import write_comparison, write_side_by_side
 from pacsrnet.runs.identity import Identity, settings_hash
 from pacsrnet.runs.run import Choice, Run
+from pacsrnet.training.datamodule import data_for
 from pacsrnet.training.gpu.trial import made_up_batch, seeded_objective
 from pacsrnet.training.loggers import tracking
-from pacsrnet.training.module import starting_weights
+from pacsrnet.training.optimizers import make_optimizer, make_schedule
+from pacsrnet.training.start import start_from
 
 log = logging.getLogger(__name__)
 
@@ -47,13 +51,16 @@ class Sweep:
 
 
 def checked(config: Config, built: dict[str, TrainingData]) -> Identity:
-    """Open the starting weights, try the loss on a tiny batch, and check the data unless it is `built` already."""
-    starting_weights(config)
+    """Try the starting weights, the loss, the optimiser and the metrics, and check the data unless it is `built`."""
+    Added(config.metrics).tried()
     with seeded_objective(config) as objective, torch.no_grad():
+        if config.train.init_from:
+            start_from(config, objective.network)
         objective(made_up_batch(2))
-    if (key := repr(config.data)) not in built:
-        built[key] = TrainingData(config.data, config.seed)
-    return Identity.of(config, built[key].fingerprint)
+        make_schedule(make_optimizer(objective.network, config.train), config.train, config.train.max_steps)
+    if (key := repr((config.data, config.model.locates, bool(config.model.removal_takes)))) not in built:
+        built[key] = data_for(config)
+    return Identity.of(config, built[key])
 
 
 def check_runs(runs: Sequence[Run]) -> None:
@@ -78,7 +85,8 @@ def _distinct(rows: list[tuple[Variant, Identity]]) -> tuple[list[tuple[Variant,
     """The rows that differ from all before them, and why each of the others is left out."""
     first, reasons = dict[str, Variant](), []
     for variant, identity in sorted(rows, key=lambda row: not row[0].trained):
-        effect = digest([replace(variant.config, seed=0).effective_settings(), identity.data, identity.start])
+        acting = {key: identity.settings[key] for key in variant.config.effective_settings() if key != "seed"}
+        effect = digest([acting, identity.data, identity.start])
         if (twin := first.setdefault(effect, variant)) is not variant and variant.trained:
             ours, theirs = variant.config.result_settings(), twin.config.result_settings()
             idle = ", ".join(key for key in ours if key != "seed" and ours[key] != theirs.get(key))
@@ -143,6 +151,7 @@ def compare_sweep(folder: Path, trust: Sequence[str] = ()) -> None:
     """Write and log the tables, and name what failed. `trust` names modules that the figure may import."""
     plan = Plan.read(folder)
     results: dict[str, dict[int, Scores]] = {}
+    further: dict[str, dict[str, dict[int, Scores]]] = {}
     shown: dict[str, Path] = {}
     failures = [f"{name} failed: {reason}" for name, reason in plan.invalid.items()]
     for entry in plan.runs:
@@ -157,11 +166,14 @@ def compare_sweep(folder: Path, trust: Sequence[str] = ()) -> None:
             failures.append(f"{label} is left out: it trained on other data than the sweep was planned with.")
         else:
             seeds[entry.seed] = Scores.read(run.metrics_file)
+            for test, file in score_files(run.path).items():
+                if test and file.is_file():
+                    further.setdefault(test, {}).setdefault(entry.variant, {})[entry.seed] = Scores.read(file)
             shown.setdefault(entry.variant, run.path)
     results |= {name: {} for name in plan.invalid}
 
     name = "ablation" if plan.kind == "ablation" else "sweep"
-    tables = write_comparison(folder, name, results, plan.kind, [*plan.notes, *failures])
+    tables = write_comparison(folder, name, results, plan.kind, [*plan.notes, *failures], **further)
     pictures = {"ablation/differences": folder / "ablation.png"} if plan.kind == "ablation" else {}
     if plan.kind == "methods" and shown:
         try:

@@ -1,14 +1,16 @@
 """The network's shape. Weights files carry it, so a new field needs a default that keeps old weights the same."""
 
+import inspect
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 from pacsrnet.errors import InputError
-from pacsrnet.parts import TARGET, Part, module_of
+from pacsrnet.parts import TARGET, Part, find_class, module_of
 
 OUR_PARTS = {
+    "locator": "pacsrnet.models.prompt_aware.PromptAwareModule",
     "removal": "pacsrnet.models.removal.RemovalModule",
     "prompt_block": "pacsrnet.models.sfi.SFIBlock",
     "removal_block": "pacsrnet.models.dsla.DSLABlock",
@@ -50,6 +52,7 @@ class ModelConfig:
     window: int = 8
     expansion: int = 4
     """Hidden width of the gated feed-forward, as a multiple of the block's."""
+    locator: dict[str, Any] = field(default_factory=lambda: {TARGET: OUR_PARTS["locator"]})
     removal: dict[str, Any] = field(default_factory=lambda: {TARGET: OUR_PARTS["removal"]})
     prompt_block: dict[str, Any] = field(default_factory=lambda: {TARGET: OUR_PARTS["prompt_block"]})
     removal_block: dict[str, Any] = field(default_factory=lambda: {TARGET: OUR_PARTS["removal_block"]})
@@ -58,6 +61,19 @@ class ModelConfig:
     def size_multiple(self) -> int:
         """Our two modules take pictures whose sides this divides."""
         return self.stride * 2 ** (len(self.heads) - 1)
+
+    @property
+    def removal_takes(self) -> list[str]:
+        """The arguments of the removal network's `forward`, after the image. This imports its class."""
+        forward = getattr(find_class("model.removal", self.removal, object), "forward", lambda *_: None)
+        arguments = list(inspect.signature(forward).parameters.values())
+        named = [each.name for each in arguments[2:] if each.kind < each.VAR_POSITIONAL or each.name == "features"]
+        return named + ["mask" for each in arguments if each.kind == each.VAR_POSITIONAL]
+
+    @property
+    def locates(self) -> bool:
+        """Whether a locator is built. A mask-free network has no use for one."""
+        return self.prompt_aware and bool(self.removal_takes)
 
     def parts(self) -> dict[str, Part]:
         return {f"model.{name}": getattr(self, name) for name in OUR_PARTS}
@@ -73,8 +89,23 @@ class ModelConfig:
             blocks = sum(depth * squares_per_block * width**2 for width, depth in stages + stages[:-1])
             return blocks + sum(10 * fine * coarse + 9 * fine**2 for fine, coarse in pairwise(widths))
 
-        prompt = u_net(self.prompt_widths, self.prompt_depths, prompt_block) if self.prompt_aware else 0
-        return prompt + (u_net(self.removal_widths, self.removal_depths, removal_block) if ours["removal"] else 0)
+        prompt = u_net(self.prompt_widths, self.prompt_depths, prompt_block) * (self.prompt_aware and ours["locator"])
+        return prompt + u_net(self.removal_widths, self.removal_depths, removal_block) * ours["removal"]
+
+    @property
+    def narrowed(self) -> bool:
+        """Whether our network, or a baseline, is smaller than in its paper."""
+        if self.removal[TARGET] == OUR_PARTS["removal"]:
+            shape = {key: value for key, value in vars(ModelConfig()).items() if key.endswith(("widths", "depths"))}
+            return self.least_parameters() < replace(self, **shape).least_parameters()
+        usual = inspect.signature(find_class("model.removal", self.removal, object)).parameters
+        sizes = self.removal.keys() & {"width", "couplings"} if self.baseline else ()
+        return any(self.removal[key] < usual[key].default for key in sizes)
+
+    @property
+    def baseline(self) -> str:
+        """The published method that the removal network reimplements, if any."""
+        return self.removal[TARGET].rpartition(".")[2] * self.removal[TARGET].startswith("pacsrnet.models.baselines.")
 
     def check(self) -> None:
         for key, part in self.parts().items():

@@ -1,6 +1,9 @@
 """The whole network (Figure 2)."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,10 +11,12 @@ from torch import Tensor, nn
 
 from pacsrnet.errors import InputError
 from pacsrnet.models.config import ModelConfig
+from pacsrnet.models.frozen import saved_without_frozen
 from pacsrnet.models.layers import cropped, padded
-from pacsrnet.models.prompt_aware import PromptAwareModule
+from pacsrnet.models.prompt_aware import MAPS, PromptAwareModule
 from pacsrnet.models.removal import RemovalModule
 from pacsrnet.parts import build
+from pacsrnet.prompts.encode import CHANNELS
 
 
 class Located(NamedTuple):
@@ -43,9 +48,20 @@ class PACSRNet(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         config.check()
-        self.config = config
-        self.prompt_aware = PromptAwareModule(config) if config.prompt_aware else None
-        self.removal = build("model.removal", config.removal, nn.Module, config=config)
+        self.config = config = replace(config, prompt_aware=config.locates)
+        self.prompt_aware = _part("locator", config) if config.prompt_aware else None
+        self.size_multiple: int = getattr(self.prompt_aware, "size_multiple", 1)
+        self.maps, widths = MAPS, config.prompt_widths
+        if self.prompt_aware is not None and type(self.prompt_aware) is not PromptAwareModule:
+            self.maps, widths = self._try_locator()
+        self.takes = config.removal_takes
+        """What the removal network takes beside the image. Nothing, if it is mask-free."""
+        self.guided = config.prompt_aware and config.guidance and bool(widths)
+        self.removal = _part("removal", replace(config, prompt_widths=widths, guidance=self.guided))
+        self.test_size: int | None = getattr(self.removal, "test_size", None)
+        self.guided &= isinstance(self.removal, RemovalModule) or "features" in self.takes
+        if self.guided:  # The features must cover what the removal module sees.
+            self.size_multiple = math.lcm(self.size_multiple, getattr(self.removal, "size_multiple", 1))
         for part in self.children():
             if isinstance(part, PromptAwareModule | RemovalModule):  # Another network may rely on its own layout.
                 part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -62,27 +78,33 @@ class PACSRNet(nn.Module):
             seeds: B integers below 2**31 that choose each sample's shuffles. Inference leaves them fixed.
         """
         if self.prompt_aware is None or prompt is None:
+            mask = mask if self.takes else torch.ones_like(image[:, :1])
             if mask is None:
                 raise ValueError("The removal module alone needs `mask`.")
             return Output(self.remove(image, mask, (), seeds), mask, [])
-        size, image = image.shape[2:], padded(image, self.config.size_multiple)
+        size, image = image.shape[2:], padded(image, self.size_multiple)
         located = self.locate(image, prompt)
-        mask = located.mask if mask is None else padded(mask, self.config.size_multiple)
+        mask = located.mask if mask is None else padded(mask, self.size_multiple)
         result = self.remove(image, mask, located.features, seeds)
         return Output(cropped(result, size), cropped(mask, size), located.features)
 
     def locate(self, image: Tensor, prompt: Tensor) -> Located:
         """The prompt-aware module (section 3.2)."""
-        assert self.prompt_aware is not None
-        logits, features = self.prompt_aware(*(padded(maps, self.config.size_multiple) for maps in (image, prompt)))
+        logits, features = self._locator(*(padded(maps, self.size_multiple) for maps in (image, prompt)))
+        if self.maps == 1:  # It knows of no other shadow, and of no subject.
+            logits = torch.cat([logits, logits, torch.full_like(logits, -20)], dim=1)
         return Located(cropped(logits, image.shape[2:]), features)
 
     def remove(
         self, image: Tensor, mask: Tensor, features: Sequence[Tensor] = (), seeds: Tensor | None = None
     ) -> Tensor:
-        """The removal module (section 3.3). Only ours takes guidance from `features`, and `seeds`."""
-        inputs = self.for_removal(image, mask)
-        result = self.removal(*inputs, *((features, seeds) if isinstance(self.removal, RemovalModule) else ()))
+        """The removal module (section 3.3). Another network gets what its `forward` takes."""
+        inputs, features = self.for_removal(image, mask), list(features) if self.guided else []
+        if isinstance(self.removal, RemovalModule):
+            result = self.removal(*inputs, features, seeds)
+        else:
+            guidance = {"features": features} if "features" in self.takes else {}
+            result = self.removal(*inputs[: 1 + len(self.takes) - len(guidance)], **guidance)
         if not isinstance(result, Tensor) or result.shape != inputs[0].shape:
             found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
             raise InputError(
@@ -93,4 +115,33 @@ class PACSRNet(nn.Module):
 
     def for_removal(self, *maps: Tensor) -> list[Tensor]:
         """The maps, padded to a size that the removal module takes."""
-        return [padded(each, getattr(self.removal, "size_multiple", 1)) for each in maps]
+        multiple = self.size_multiple if self.guided else getattr(self.removal, "size_multiple", 1)
+        return [padded(each, multiple) for each in maps]
+
+    def _locator(self, image: Tensor, prompt: Tensor) -> tuple[Tensor, list[Tensor]]:
+        assert self.prompt_aware is not None
+        found = self.prompt_aware(image, prompt)
+        logits, features = found if isinstance(found, tuple | list) and len(found) == 2 else (found, [])
+        features = [features] if isinstance(features, Tensor) else list(features)
+        fits = isinstance(logits, Tensor) and logits.shape[2:] == image.shape[2:] and logits.shape[1] in (1, MAPS)
+        if not fits or any(maps.ndim != 4 for maps in features):
+            raise InputError(
+                f"For a picture of {tuple(image.shape)}, model.locator must return B x 1 x H x W logits of that size, "
+                "or those and a list of B x C x h x w features. If it needs sides that some number divides, give it "
+                "that `size_multiple`."
+            )
+        return logits.float(), features
+
+    @torch.no_grad()
+    def _try_locator(self) -> tuple[int, list[int]]:
+        """How many maps it gives, and its features' widths."""
+        modes = {module: module.training for module in self.modules()}
+        blank = (padded(torch.zeros(1, depth, 128, 128), self.size_multiple) for depth in (3, CHANNELS))
+        logits, features = self.eval()._locator(*blank)
+        for module, mode in modes.items():
+            module.training = mode
+        return logits.shape[1], [maps.shape[1] for maps in features]
+
+
+def _part(name: str, config: ModelConfig) -> nn.Module:
+    return saved_without_frozen(partial(build, f"model.{name}", getattr(config, name), nn.Module, config=config))

@@ -18,7 +18,7 @@ class PromptAwareModule(nn.Module):
         super().__init__()
         widths = config.prompt_widths
         block = partial(build, "model.prompt_block", config.prompt_block, nn.Module, config=config)
-        self.stride = config.stride
+        self.stride, self.size_multiple = config.stride, config.size_multiple
         self.stem = stem(6 + CHANNELS, widths[0], config.stride)
         self.body = UNet(widths, config.prompt_depths, block)
         self.head = nn.Conv2d(widths[0], MAPS * config.stride**2, 3, padding=1)

@@ -25,8 +25,8 @@ class RemovalModule(nn.Module):
         self.stride, self.window, self.size_multiple = config.stride, config.window, config.size_multiple
         self.stem = stem(6 + 1, widths[0], config.stride)
         self.ratio = linear(3, widths[0]) if config.light_ratio else None
-        guided = zip(config.prompt_widths, widths, strict=True) if config.prompt_aware and config.guidance else ()
-        self.guidance = nn.ModuleList(linear(source, width) for source, width in guided)
+        guided = enumerate(widths) if config.prompt_aware and config.guidance else ()
+        self.guidance = nn.ModuleList(linear(_at(scale, config.prompt_widths), width) for scale, width in guided)
         self.body = UNet(widths, config.removal_depths, block)
         self.maps = [3, 3, 3, int(config.light_ratio), 4 * config.mending]
         self.head = nn.Conv2d(widths[0], sum(self.maps) * config.stride**2, 3, padding=1)
@@ -34,18 +34,18 @@ class RemovalModule(nn.Module):
             nn.init.zeros_(parameter)  # The module starts as the identity.
 
     def forward(
-        self, image: Tensor, mask: Tensor, prompt_features: Sequence[Tensor] = (), seeds: Tensor | None = None
+        self, image: Tensor, mask: Tensor, features: Sequence[Tensor] = (), seeds: Tensor | None = None
     ) -> Tensor:
         """Returns the picture without the shadow under `mask` (B x 1 x H x W, in [0, 1]). It is not clipped."""
-        features = self.stem(channels_last(picture_features(image), 2 * mask - 1))
+        stream = self.stem(channels_last(picture_features(image), 2 * mask - 1))
         if self.ratio is not None:
             ratio = light_ratio(image, mask)
-            features = features + self.ratio(ratio)
-        guidance = [layer(prompt_features[scale]) for scale, layer in enumerate(self.guidance)]
-        features = self.body(features, guidance, self._shuffles(features, seeds))[0]
+            stream = stream + self.ratio(ratio)
+        guidance = [_fitted(layer(_at(scale, features)), stream, scale) for scale, layer in enumerate(self.guidance)]
+        stream = self.body(stream, guidance, self._shuffles(stream, seeds))[0]
 
         # A shadow multiplies light, so the head gives a log gain. Its masked part has sharp edges for free.
-        maps = F.pixel_shuffle(self.head(features).contiguous(), self.stride).float()
+        maps = F.pixel_shuffle(self.head(stream).contiguous(), self.stride).float()
         masked, anywhere, offset, trust, seam = maps.split(self.maps, dim=1)
         if self.ratio is not None:
             masked = masked + trust * ratio
@@ -60,6 +60,16 @@ class RemovalModule(nn.Module):
             return []
         plan = [((finest.shape[2] >> scale, finest.shape[3] >> scale), len(stage)) for scale, stage in stages]
         return shuffles(finest.new_zeros(len(finest)).long() if seeds is None else seeds, plan, self.window)
+
+
+def _at(scale: int, by_scale: Sequence[Any]) -> Any:
+    """Another locator may have fewer scales. Its coarsest then serves the rest."""
+    return by_scale[min(scale, len(by_scale) - 1)]
+
+
+def _fitted(maps: Tensor, finest: Tensor, scale: int) -> Tensor:
+    size = finest.shape[2] // 2**scale, finest.shape[3] // 2**scale
+    return maps if maps.shape[2:] == size else F.interpolate(maps, size, mode="bilinear")
 
 
 def light_ratio(image: Tensor, mask: Tensor) -> Tensor:

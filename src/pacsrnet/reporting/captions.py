@@ -1,7 +1,7 @@
 """What rows are called, and what a reader or an author must be told of the scores in a table."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import mode
 from typing import Any
 
@@ -10,7 +10,7 @@ from pacsrnet.evaluation.scores import Scores
 
 Results = Mapping[str, Mapping[int, Scores]]
 """By label, then by seed. A label without seeds is a method whose runs failed."""
-_ROW_NAMES = {"true_mask": "true mask", "subject": "subject mask", "shadow_dot": "dot on shadow"}
+_ROW_NAMES = {"subject": "subject mask", "shadow_dot": "dot on shadow", "no_mask": "mask-free"}
 _PAPER_NAMES = {
     "full": "PACSRNet",
     "removal_only": "PACSRNet†",
@@ -22,9 +22,10 @@ _PAPER_NAMES = {
 }
 
 
-def paper_name(label: str) -> str:
-    """What print calls one of our experiments."""
-    return _PAPER_NAMES.get(label, label)
+def paper_name(label: str, scores: Iterable[Scores] = ()) -> str:
+    """What print calls one of our experiments. A network that is smaller than in its paper says so."""
+    name = _PAPER_NAMES.get(label, label)
+    return name + " (narrowed)" * (name != label and "w/o" not in name and any(each.narrowed for each in scores))
 
 
 def row_name(key: str) -> str:
@@ -91,6 +92,19 @@ def _findings(scores: Scores) -> Iterator[Note]:
         yield Note(f"Warning: {{}} is up to {amount} worse than the untouched input ({rows}).", "warning")
     if scores.reused:
         yield Note("Warning: {} was reused, though the code that trains it has changed.", "warning")
+    if scores.baseline:
+        yield Note("For {}, the network is reimplemented here, and is not its authors' code.")
+    if scores.narrowed:
+        yield Note("For {}, the network is narrowed: it is smaller than in its paper.")
+    if scores.network_size == "256x256" and scores.baseline in ("ShadowDiffusion", "Inpaint4Shadow"):
+        yield Note("For {}, the network runs at 256x256, as its authors' code does.")
+    if budget := (origin := scores.weights).get("budget"):
+        start = f"fine-tuned from {origin['init_from']}" if origin["init_from"] else "from scratch"
+        if scores.baseline == "Inpaint4Shadow" and not origin["init_from"]:
+            start += " and without its inpainting pre-training"
+        yield Note(f"Training of {{}}: {start}, with the {origin['recipe']} recipe ({budget}).")
+    if "converted_from" in origin:
+        yield Note(f"The weights of {{}} are the checkpoint {origin['converted_from']}, with no training here.")
     if scores.trained_on:
         yield Note(f"The weights of {{}} were trained on {' + '.join(scores.trained_on)}.")
     for split, count in scores.leaks.items():

@@ -7,7 +7,7 @@ from typing import Literal
 
 from matplotlib.figure import Figure
 
-from pacsrnet.errors import Note
+from pacsrnet.errors import InputError, Note
 from pacsrnet.evaluation.scores import Scores
 from pacsrnet.files import write_bytes, write_text
 from pacsrnet.reporting import figures
@@ -18,15 +18,18 @@ from pacsrnet.reporting.table import Column, Number, Row, Table, latex_document
 from pacsrnet.reporting.tables import (
     SETTINGS,
     ablation_tables,
+    across,
     from_base,
     published,
     ranking,
     score_tables,
 )
 
+Kind = Literal["methods", "grid", "ablation"]
+
 
 def write_comparison(
-    folder: Path, name: str, results: Results, kind: Literal["methods", "grid", "ablation"], notes: Sequence[str] = ()
+    folder: Path, name: str, results: Results, kind: Kind, notes: Sequence[str] = (), /, **further: Results
 ) -> list[Table]:
     """Write NAME.md, .tex and .csv, and a LaTeX fragment and a CSV file for each table. Returns our tables.
 
@@ -35,6 +38,7 @@ def write_comparison(
         kind: `methods` is the paper's Table 1. `grid` is ranked on validation. Both give each test set tables of
             its own. `ablation` pairs each row with the first by seed, and draws the differences too.
         notes: More lines for the caption, such as what failed.
+        further: The same rows on each of `data.tests`, by its name.
     """
     if kind == "ablation":
         comparable = {label: next(iter(_by_test_set(results)), results).get(label, {}) for label in results}
@@ -51,8 +55,12 @@ def write_comparison(
         rows = [Row(label, ["failed"]) for label in results]
         made = made or [[Table(f"{name}-failed", "No run finished", "Run", [Column("Seeds")], rows)]]
         main, tables = [each[0] for each in made], [table for each in made for table in each]
+    if further:
+        tables += [table for test, each in further.items() for table in score_tables(each, f"{name}-{test}-")]
+        tables.insert(0, across([_by_test_set(results)[0], *further.values()], f"{name}-tests"))
     tables = [replace(table, notes=[*table.notes, *map(Note, notes)]) for table in tables]
-    shown = tables + published({scores.dataset for scores in every(results)}, ablation=kind == "ablation")
+    datasets = {scores.dataset for each in (results, *further.values()) for scores in every(each)}
+    shown = tables + published(datasets, ablation=kind == "ablation")
     write_text(folder / f"{name}.md", "\n".join(table.markdown() for table in shown))
     write_text(folder / f"{name}.tex", latex_document(shown))
     write_text(folder / f"{name}.csv", _joined(main).csv())
@@ -93,7 +101,9 @@ def write_side_by_side(folder: Path, name: str, runs: Mapping[str, Path], trust:
     alike = {label: e for label, e in entries.items() if e.scores.fingerprint == first.scores.fingerprint}
     held_out = find_samples(list(alike.values()), [])
     shown = chosen_samples(held_out.samples)
-    results = {label: entry.results(held_out, [each.sample for each in shown]) for label, entry in alike.items()}
+    if not (samples := [each.sample for each in shown])[0].has_target:
+        raise InputError("the data has no shadow-free pictures.")
+    results = {paper_name(label, [entry.scores]): entry.results(held_out, samples) for label, entry in alike.items()}
     for plate, ending in zip(figures.side_by_side(results, shown), ("side-by-side", "errors"), strict=True):
         _write_figure(folder / f"{name}-{ending}", plate.picture(pdf=True))
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pacsrnet.data.folders.folder import Pairs, open_folder
+from pacsrnet.data.folders.folder import Folder, Pairs
 from pacsrnet.data.folders.pairs import sample_name
 from pacsrnet.data.sample import HeldOut, Sample, Split, evenly_spaced
 from pacsrnet.data.scenes.split import SceneSplit
@@ -22,6 +22,7 @@ from pacsrnet.evaluation.methods import NetworkAlone, WithPipeline
 from pacsrnet.evaluation.result_files import ResultFiles
 from pacsrnet.evaluation.scores import Scores, per_image_file
 from pacsrnet.files import read_text
+from pacsrnet.formats import score_files
 from pacsrnet.models.weights import load_weights
 from pacsrnet.runs.run import Run
 
@@ -42,13 +43,19 @@ class Entry:
         file = path / "metrics.json" if path.is_dir() else path
         return cls(file, Scores.read(file), trust)
 
+    @classmethod
+    def all_in(cls, path: Path, trust: Sequence[str] = ()) -> list["Entry"]:
+        """A run has one for each test set."""
+        further = [file for test, file in score_files(path).items() if test and file.is_file()] if path.is_dir() else []
+        return [cls.read(each, trust) for each in (path, *further)]
+
     @property
     def name(self) -> str:
         return self.scores.name + (" (pipeline)" if self.scores.scored == "pipeline" else "")
 
     @property
     def run(self) -> Run | None:
-        in_a_run = self.file.name == "metrics.json" and self.file.with_name("history.json").is_file()
+        in_a_run = self.file.with_name("history.json").is_file() and self.file in score_files(self.file.parent).values()
         return Run(self.file.parent) if in_a_run else None
 
     def settings(self) -> dict[str, Any]:
@@ -76,11 +83,11 @@ class Entry:
 
     def worst(self, count: int) -> list[int]:
         """The places in the split of the samples that gained least, with the first prompt if there is one."""
-        if not per_image_file(self.file).is_file():
+        if not (per_image_file(self.file).is_file() and self.scores.rows["input"]["all.psnr"]):
             return []
         psnr: dict[str, dict[str, float]] = defaultdict(dict)
         for record in csv.DictReader(read_text(per_image_file(self.file)).splitlines()):
-            psnr[record["row"]][record["name"]] = float(record["all.psnr"])
+            psnr[record["row"]][record["name"]] = float(record["all.psnr"] or "nan")
         after = psnr[list(self.scores.rows)[:3][-1]]
         return np.argsort([after.get(name, np.inf) - before for name, before in psnr["input"].items()])[:count].tolist()
 
@@ -93,7 +100,7 @@ def find_samples(entries: Sequence[Entry], folders: Sequence[Path]) -> HeldOut:
         if found.fingerprint == first.fingerprint:
             return found
     recorded = (Path(path) for entry in entries if (path := entry.scores.source.get("path")))
-    for folder in map(open_folder, dict.fromkeys([*folders, *filter(Path.is_dir, recorded)])):
+    for folder in map(Folder, dict.fromkeys([*folders, *filter(Path.is_dir, recorded)])):
         if folder.digest_of(folder.indices(first.split)) == first.fingerprint:
             return folder.held_out(first.split)
     raise InputError("the data that was scored is no longer where it was; pass it with --data")

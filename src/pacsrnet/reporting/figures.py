@@ -11,10 +11,11 @@ from pacsrnet.data.sample import Sample, Split, evenly_spaced
 from pacsrnet.data.scenes.split import SceneSplit
 from pacsrnet.evaluation.evaluator import Answer, Evaluator, Method, Question, on_host, questions
 from pacsrnet.evaluation.methods import NetworkAlone
+from pacsrnet.models.layers import padded
 from pacsrnet.models.weights import Weights
 from pacsrnet.pictures.view import View, resize
 from pacsrnet.prompts.encode import marked
-from pacsrnet.reporting.captions import paper_name, row_name
+from pacsrnet.reporting.captions import row_name
 from pacsrnet.reporting.entries import Shown
 from pacsrnet.reporting.plates import Plate, Tile, as_picture, heat
 
@@ -38,6 +39,8 @@ def _prompted(question: Question) -> Tile:
 
 def _scored(sample: Sample, picture: np.ndarray, native: bool) -> Tile:
     """With its all-region PSNR, by the protocol."""
+    if not sample.has_target:
+        return Tile(picture)
     evaluator = Evaluator(native, brief=True)
     evaluator.add(Answer("tile", sample, picture))
     return Tile(picture, f"{evaluator.summary()['tile']['all.psnr']:.2f} dB")
@@ -51,7 +54,7 @@ def _cases(method: Method, samples: Sequence[Sample], native: bool) -> list[list
             Tile(question.sample.shadow if answer.mask is None else on_host(answer.mask)),
             Tile(question.sample.shadow),
             _scored(question.sample, on_host(answer.image), native),
-            Tile(question.sample.target),
+            Tile(question.sample.target * np.uint8(question.sample.has_target)),
         ]
         for question, answer in zip(asked, method.answer(asked), strict=True)
     ]
@@ -117,22 +120,23 @@ def weights_figures(
         rows.append((sample.name, [_prompted(each[0]), Tile(sample.shadow), *masks]))
     columns = ["Prompt", "True mask", *(row_name(row).capitalize() for row in by_row)]
     yield Plate("masks", "Predicted shadow masks by prompt (Figures 5 and 6).", columns, rows)
-    if method.weights.network.config.guidance:
+    if method.weights.network.guided:
         yield _guidance(NetworkAlone(method.weights), next(iter(by_row.values()))[:3])
 
 
 def _guidance(network: NetworkAlone, asked: Sequence[Question]) -> Plate:
-    rows, stride = [], network.weights.network.config.stride
+    rows, multiple = [], network.weights.network.size_multiple
     for question in asked:
         (_, seen, output), maps = network.run([question]), []
-        for scale, features in enumerate(output.features):
-            height, width = (-(-side // (stride * 2**scale)) for side in seen.shape[2:])
+        strides = [max(1, round(padded(seen, multiple).shape[2] / each.shape[2])) for each in output.features]
+        for stride, features in zip(strides, output.features, strict=True):
+            height, width = (-(-side // stride) for side in seen.shape[2:])
             features = features[0, :, :height, :width].float().cpu()
             energy = (features - features.mean(dim=(1, 2), keepdim=True)).norm(dim=0).numpy()
             maps.append(Tile(heat((energy - energy.min()) / (np.ptp(energy) + 1e-9))))
         rows.append((question.sample.name, [_prompted(question), *maps]))
     caption = "Guidance at each scale (Figure 4): how far each feature vector is from the picture's mean."
-    return Plate("guidance", caption, ["Prompt", *(f"1/{stride * 2**scale}" for scale in range(len(maps)))], rows)
+    return Plate("guidance", caption, ["Prompt", *(f"1/{stride}" for stride in strides)], rows)
 
 
 def _zoom(shown: Shown, errors: Sequence[np.ndarray]) -> tuple[float, float, float]:
@@ -159,8 +163,8 @@ def side_by_side(
         pictures.append((sample.name, [first, Tile(sample.shadow), *rest]))
         maps = [Tile(heat(error / _WORST_ERROR), tile.text) for error, tile in zip(wrong, tiles, strict=True)]
         errors.append((sample.name, [Tile(sample.image), *maps]))
-    names, scale = list(map(paper_name, results)), ("Mean absolute error, of 255", _WORST_ERROR)
-    caption = "Methods side by side (Figure 7), with all-region PSNR. Networks that run here get the mask shown."
+    names, scale = list(results), ("Mean absolute error, of 255", _WORST_ERROR)
+    caption = "Methods side by side (Figure 7), with all-region PSNR. Networks that take a mask get the one shown."
     return [
         Plate("methods", caption, ["Input", "Mask", *names, "Target"], pictures),
         Plate("errors", "How far each result is from the target.", ["Input", "Untouched", *names], errors, scale),

@@ -176,6 +176,7 @@ def curves(histories: Sequence[tuple[str, Mapping[str, list[dict[str, Any]]]]]) 
     panels = [
         ("train", "total", "Training loss"),
         ("validation", "psnr", "Validation PSNR (dB), mean over prompts"),
+        ("validation", "iou", "Validation IoU, mean over prompts"),
         ("validation", "dot.iou", "Validation IoU by dot"),
     ]
     panels = [p for p in panels if any(p[1] in row for _, history in histories for row in history.get(p[0], ()))]

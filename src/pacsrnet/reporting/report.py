@@ -16,11 +16,11 @@ from pacsrnet.errors import InputError, listed
 from pacsrnet.files import bytes_digest, file_digest, read_json, real, refuse_overwrite, write_bytes, write_json
 from pacsrnet.formats import REPORT, check_format
 from pacsrnet.reporting import figures
-from pacsrnet.reporting.captions import describe
+from pacsrnet.reporting.captions import Results, describe, paper_name
 from pacsrnet.reporting.entries import Entry, chosen_samples, find, find_samples
 from pacsrnet.reporting.plates import Picture, Plate, curves
 from pacsrnet.reporting.table import Table, latex_document
-from pacsrnet.reporting.tables import published, score_tables
+from pacsrnet.reporting.tables import across, published, score_tables
 
 log = logging.getLogger(__name__)
 RECORD = ".pacsrnet-report.json"
@@ -67,7 +67,7 @@ def _plates(methods: Methods, held_out: HeldOut, wishes: Sequence[str], notes: l
     for number, (label, (entry, *_)) in enumerate(methods.items(), start=1):
         native = entry.scores.resolution == "native"
         try:
-            results[label] = entry.results(held_out, samples)
+            results[paper_name(label, [entry.scores])] = entry.results(held_out, samples)
             if entry.scores.scored == "pictures":
                 continue
             method, worst = entry.method, [held_out.samples[place] for place in entry.worst(4)]
@@ -78,8 +78,19 @@ def _plates(methods: Methods, held_out: HeldOut, wishes: Sequence[str], notes: l
             continue
         tag = f"-{number}" if len(methods) > 1 else ""
         plates += [replace(plate, name=plate.name + tag, caption=f"{label}. {plate.caption}") for plate in own]
-    compared = figures.side_by_side(results, shown, native) if results else []
+    compared = figures.side_by_side(results, shown, native) if results and samples[0].has_target else []
     return compared + plates if len(results) > 1 else plates + compared
+
+
+def _results(methods: Methods) -> Results:
+    return {label: dict(enumerate(entry.scores for entry in seeds)) for label, seeds in methods.items()}
+
+
+def _overview(test_sets: Sequence[Methods]) -> list[Section]:
+    """One table of all the test sets, if a method is on several."""
+    if len(labels := [label for methods in test_sets for label in methods]) == len(set(labels)):
+        return []
+    return [Section("All test sets", [across(list(map(_results, test_sets)), "tests")])]
 
 
 def _section(methods: Methods, held_out: HeldOut | str, prefix: str, wishes: Sequence[str], paper: bool) -> Section:
@@ -94,13 +105,13 @@ def _section(methods: Methods, held_out: HeldOut | str, prefix: str, wishes: Seq
         (label if len(seeds) == 1 else f"{label}, seed {entry.settings()['seed']}", entry.run.history())
         for label, seeds in methods.items()
         for entry in seeds
-        if entry.run
+        if entry.run and not entry.scores.test
     ]
     if plot := curves(histories):
         pictures.append(Picture.of("curves", "Training curves.", plot, pdf=paper))
     for note in notes:
         log.warning(note)
-    results = {label: dict(enumerate(entry.scores for entry in seeds)) for label, seeds in methods.items()}
+    results = _results(methods)
     title = describe(next(iter(results.values()))[0])
     return Section(title, score_tables(results, prefix), [replace(p, name=prefix + p.name) for p in pictures], notes)
 
@@ -115,9 +126,11 @@ def _page(title: str, sections: Sequence[Section]) -> dict[str, bytes]:
     return files | {"report.html": page.encode(errors="backslashreplace")}
 
 
-def write_run_report(folder: Path, held_out: HeldOut, trust: Sequence[str] = ()) -> None:
-    entry = Entry.read(folder, trust)
-    _write(folder, _page(entry.name, [_section({entry.name: [entry]}, held_out, "", (), paper=False)]))
+def write_run_report(folder: Path, tests: Mapping[str, HeldOut], trust: Sequence[str] = ()) -> None:
+    """`tests` has the main test set under an empty name."""
+    sets = {e.scores.test: {e.name: [e]} for e in Entry.all_in(folder, trust) if e.scores.test in tests}
+    sections = [_section(methods, tests[test], test and f"{test}-", (), paper=False) for test, methods in sets.items()]
+    _write(folder, _page(next(iter(sets[""])), _overview(list(sets.values())) + sections))
 
 
 def _located(entries: Sequence[Entry], data: Sequence[Path]) -> HeldOut | str:
@@ -132,14 +145,14 @@ def write_report(
 ) -> list[Table]:
     """Each test set gets its own tables and figures. `samples` names those to show. Returns our tables."""
     test_sets, out = defaultdict(list), real(out)
-    for entry in {entry.file.resolve(): entry for entry in (Entry.read(path, trust) for path in paths)}.values():
+    for entry in {entry.file.resolve(): entry for path in paths for entry in Entry.all_in(path, trust)}.values():
         test_sets[entry.scores.fingerprint, entry.scores.resolution].append(entry)
     _recorded(out, ("report.html", "tables.md", "tables.tex"))
     located = [_located(entries, data) for entries in test_sets.values()]
     at_hand = [each.samples for each in located if isinstance(each, HeldOut)]
     if unknown := [wish for wish in samples if not any(find(split, wish) for split in at_hand)]:
         raise InputError(f"The scored data at hand has no such sample (per_image.csv has the names):{listed(unknown)}")
-    sections = [
+    sections = _overview(list(map(_methods, test_sets.values()))) + [
         _section(_methods(entries), held_out, f"set{n}-" if len(test_sets) > 1 else "", samples, paper=True)
         for n, (entries, held_out) in enumerate(zip(test_sets.values(), located, strict=True), start=1)
     ]

@@ -22,13 +22,20 @@ COSTS = [Column("Params (M)", 2), Column("MACs (G)", 1)]
 RANKS = "The best is bold and the second underlined."
 UNITS = "RMSE is the mean absolute error in Lab, as in the field's scoring script. MACs are for one 256x256 picture."
 SETTINGS = {"true_mask": "with the true mask", "end_to_end": "end to end"}
-_COLUMNS = {f"all.{key}": column for key, column in METRICS.items()} | {"iou": MASKS["iou"]}
+_PICTURE, _IOU = {f"all.{key}": column for key, column in METRICS.items()}, {"iou": MASKS["iou"]}
+_BLOCKS = {"true_mask": "given the true mask", "result": "given the true mask", "no_mask": "without a mask"}
 Seeds = Mapping[int, Scores]
 
 
 def over_seeds(values: Iterable[float | None]) -> Number | None:
     known = [value for value in values if value is not None]
     return Number(fmean(known), stdev(known) if len(known) > 1 else None) if known else None
+
+
+def with_added(columns: Mapping[str, Column], results: Results, group: str = "") -> dict[str, Column]:
+    """And a column for each metric that the user added."""
+    arrows = {name: arrow for scores in every(results) for name, arrow in scores.arrows.items()}
+    return {**columns, **{f"all.{name}": Column(name, 4, arrow, group) for name, arrow in arrows.items()}}
 
 
 def means(seeds: Seeds, setting: str, keys: Iterable[str]) -> list[Cell]:
@@ -49,12 +56,17 @@ def _prompts(seeds: Seeds) -> list[str]:
 
 def _row(label: str, seeds: Seeds, prompt: str, cells: Sequence[Cell], interval_of: str) -> Row:
     """A row that does harm is not ranked, nor one with a target of its own. Only a single run has an interval."""
-    name = f", {row_name(prompt)}" if len(_prompts(seeds)) > 1 else ""
+    name = f", {row_name(prompt)}" if len(_prompts(seeds)) > 1 or prompt == "no_mask" else ""
     apart = any(scores.has_own_target(prompt) or prompt in scores.below_input() for scores in seeds.values())
     bounds = [scores.intervals.get(prompt, {}).get(interval_of) for scores in seeds.values()]
     cells = [*cells, Interval(*bounds[0]) if len(bounds) == 1 and bounds[0] else None]
-    block = "given" if prompt in ("true_mask", "result") else "prompted"
-    return Row(label + name, cells, None if apart else "", block, paper_name(label) + name)
+    block = _BLOCKS.get(prompt, "prompted")
+    return Row(label + name, cells, None if apart else block, block, paper_name(label, seeds.values()) + name)
+
+
+def _ranked_apart(rows: Sequence[Row]) -> list[str]:
+    blocks = sorted({row.block for row in rows})
+    return [f"These kinds of row are ranked apart: {', '.join(blocks)}."] * (len(blocks) > 1)
 
 
 def _table(title: str, results: Results, columns: Sequence[Column], rows: Sequence[Row], *lines: str) -> Table:
@@ -68,17 +80,19 @@ def _table(title: str, results: Results, columns: Sequence[Column], rows: Sequen
 
 def _removal(results: Results) -> Table:
     first, lines, rows = every(results)[0], [RANKS, UNITS], []
+    measured = with_added(REMOVAL, results, "All")
     for label, seeds in results.items():
         for prompt in _prompts(seeds) or ["result"]:
-            cells = means(seeds, prompt, REMOVAL) if seeds else ["failed", *[None] * (len(REMOVAL) - 1)]
+            cells = means(seeds, prompt, measured) if seeds else ["failed", *[None] * (len(measured) - 1)]
             rows.append(_row(label, seeds, prompt, [*cells, *costs(seeds)], "all.psnr"))
+    lines += _ranked_apart(rows)
     if any(_prompts(seeds) == ["true_mask"] for seeds in results.values()):
         lines.append("A network with no prompt named is given the true mask.")
     if any(scores.has_own_target(prompt) for scores in every(results) for prompt in scores.rows):
         lines.append("A dot on a shadow should remove only that shadow, so it has another target and is not ranked.")
     lines += [f"{n} pictures with no {r} region are left out of its means." for r, n in first.left_out.items() if n]
-    untouched = Row("input", [*means({0: first}, "input", REMOVAL), None, None, None], None, "input", "Input")
-    columns = [*REMOVAL.values(), *COSTS, Column("All PSNR interval", 2, printed=False)]
+    untouched = Row("input", [*means({0: first}, "input", measured), None, None, None], None, "input", "Input")
+    columns = [*measured.values(), *COSTS, Column("All PSNR interval", 2, printed=False)]
     return _table("Shadow removal", results, columns, [untouched, *sorted(rows, key=lambda row: row.block)], *lines)
 
 
@@ -98,30 +112,59 @@ def _clicks(results: Results) -> Table:
     rows = []
     for label, seeds in results.items():
         by_error = [{"0": scores.rows["dot"]} | scores.robustness for scores in seeds.values() if scores.robustness]
+        printed = paper_name(label, seeds.values())
         for error in by_error[0] if by_error else ():
             cells = [over_seeds(each[error][key] for each in by_error) for key in ("all.psnr", "iou", "collateral")]
-            rows.append(Row(f"{label}, dot", [Number(int(error)), *cells], None, label, paper_name(label)))
+            rows.append(Row(f"{label}, dot", [Number(int(error)), *cells], None, label, printed))
     columns = [Column("Error (% of side)"), Column("All PSNR", 2, "↑"), MASKS["iou"], MASKS["collateral"]]
     return _table("Imprecise clicks", results, columns, rows)
 
 
 def score_tables(results: Results, prefix: str = "") -> list[Table]:
     tables = {"removal": _removal(results), "masks": _masks(results), "clicks": _clicks(results)}
+    if every(results)[0].rows["input"]["all.psnr"] is None:  # The data has no targets.
+        del tables["removal"]
     return [replace(table, name=prefix + name) for name, table in tables.items() if table.rows]
+
+
+def across(test_sets: Sequence[Results], name: str) -> Table:
+    """Several test sets side by side, with their all-region scores."""
+    firsts, columns, lines = [every(results)[0] for results in test_sets], list[tuple[Results, str, Column]](), []
+    titles = [first.test or first.data.partition(" (")[0] for first in firsts]
+    for number, (results, first, title) in enumerate(zip(test_sets, firsts, titles, strict=True), start=1):
+        title += f" {number}" * (titles.count(title) > 1)
+        keys = with_added(_PICTURE, results) | _IOU
+        columns += [(results, key, replace(column, group=title)) for key, column in keys.items()]
+        warnings = [f"On {title}: {note}" for note in notes(results) if note.kind == "warning"]
+        lines += [f"{title}: {describe(first)}.", *warnings]
+    rows = []
+    for label in dict.fromkeys(label for results in test_sets for label in results):
+        seeds = dict(enumerate(scores for results in test_sets for scores in results.get(label, {}).values()))
+        for prompt in _prompts(seeds):
+            cells = [means(results.get(label, {}), prompt, [key])[0] for results, key, _ in columns]
+            rows.append(_row(label, seeds, prompt, cells, ""))
+    untouched = [means({0: every(results)[0]}, "input", [key])[0] for results, key, _ in columns]
+    shared = set.intersection(*({note for note in notes(each) if note.kind == "fact"} for each in test_sets))
+    said = [*map(Note, [RANKS, *_ranked_apart(rows), *lines]), *(n for n in notes(test_sets[0]) if n in shared)]
+    rows = [Row("input", untouched, None, "input", "Input"), *sorted(rows, key=lambda row: row.block)]
+    table = Table(name, "All regions on each test set", "Method", [column for *_, column in columns], rows, said)
+    return table.only([n for n in range(len(columns)) if any(row.cells[n] for row in rows)])
 
 
 def ranking(results: Results, name: str) -> Table:
     """Ordered and marked by validation alone, among rows that are validated with the same prompts."""
-    rows = []
+    by_iou = all("validation_iou" in scores.weights for scores in every(results))
+    key, tested = ("iou", MASKS) if by_iou else ("psnr", with_added(_PICTURE, results))
+    by, rows = (METRICS | MASKS)[key], []
     for label, seeds in results.items():
-        validation = over_seeds(scores.weights.get("validation_psnr") for scores in seeds.values())
-        setting, league = "end_to_end" if len(_prompts(seeds)) > 1 else "true_mask", " ".join(_prompts(seeds))
-        test = means(seeds, setting, (f"all.{key}" for key in METRICS))
+        validation = over_seeds(scores.weights.get(f"validation_{key}") for scores in seeds.values())
+        setting, league = "true_mask" if _prompts(seeds) == ["true_mask"] else "end_to_end", " ".join(_prompts(seeds))
+        test = means(seeds, setting, tested)
         cells = [Number(len(seeds)) if seeds else "failed", validation, *test, *costs(seeds)]
         rows.append((not seeds, league, -validation.value if validation else 0, Row(label, cells, league, league)))
-    columns = [Column("Seeds"), replace(METRICS["psnr"], group="Validation")]
-    columns += [*(replace(column, group="Test", ranked=False) for column in METRICS.values()), *COSTS]
-    lines = ["Ranked by validation PSNR, never by the test scores.", RANKS]
+    columns = [Column("Seeds"), replace(by, group="Validation")]
+    columns += [*(replace(column, group="Test", ranked=False) for column in tested.values()), *COSTS]
+    lines = [f"Ranked by validation {by.name}, never by the test scores.", RANKS]
     lines += ["Scores are of all regions, as the mean over prompts, or else with the true mask.", UNITS]
     if len({league for failed, league, *_ in rows if not failed}) > 1:
         lines.append("Rows with other prompts are validated differently, and are ranked apart.")
@@ -133,6 +176,7 @@ def summary_text(scores: Scores) -> str:
     """One scores file, narrow enough for a terminal."""
     columns = {"shadow.psnr": Column("Shadow PSNR", 2), "all.psnr": Column("All PSNR", 2)}
     columns |= {"all.ssim": Column("All SSIM", 4), "all.lab_mae": Column("All Lab MAE", 3)}
+    columns |= {f"all.{name}": Column(name, 4) for name in scores.arrows}
     columns |= {"iou": Column("IoU", 3), "collateral": Column("Collateral", 3)}
     rows = [Row(row_name(prompt), means({0: scores}, prompt, columns)) for prompt in scores.rows]
     return Table("", describe(scores), "", list(columns.values()), rows, notes({scores.name: {0: scores}})).text()
@@ -179,7 +223,7 @@ def ablation_tables(results: Results, comparable: Results, name: str) -> list[Ta
     lines += [f"{v} was scored on another test set, so it is left out." for v in results if results[v] != comparable[v]]
     tables, reference = [], dict(enumerate(every(results)[:1]))
     for setting, words in SETTINGS.items():
-        keys = [key for key in _COLUMNS if key != "iou" or setting == "end_to_end"]
+        keys = with_added(_PICTURE, results) | (_IOU if setting == "end_to_end" else {})
         rows = [Row("input", [None, *means(reference, "input", keys), *[None] * 4], None, "input", "Input")]
         for variant, seeds in comparable.items():
             mean, margin = from_base(comparable, variant, setting) or (None, None)
@@ -188,8 +232,9 @@ def ablation_tables(results: Results, comparable: Results, name: str) -> list[Ta
             cells.append(None if mean is None or margin is None else Interval(mean - margin, mean + margin))
             worse = [row for scores in seeds.values() for row in scores.below_input()]
             harms = any((row == "true_mask") == (setting == "true_mask") for row in worse)
-            rows.append(Row(variant, cells, None if harms else "", printed=paper_name(variant)))
-        columns = [Column("Seeds"), *(_COLUMNS[key] for key in keys), *COSTS]
+            league = None if harms else "no_mask" * ("no_mask" in _prompts(seeds))
+            rows.append(Row(variant, cells, league, printed=paper_name(variant, seeds.values())))
+        columns = [Column("Seeds"), *keys.values(), *COSTS]
         columns += [Column("PSNR difference", 2, signed=True), Column("95% interval", 2, signed=True)]
         title = f"Ablations {words}" + "".join(f" on {describe(scores)}" for scores in reference.values())
         tables.append(

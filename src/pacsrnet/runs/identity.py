@@ -1,11 +1,14 @@
 """What makes one run the same as another: its settings, its data and the code that can affect it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pacsrnet.config.schema import Config
+from pacsrnet.data.config import DataConfig
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC
+from pacsrnet.data.training_data import TrainingData
 from pacsrnet.files import digest, file_digest
 from pacsrnet.models.weights import weights_file
 from pacsrnet.parts import find_class, is_within, module_of
@@ -25,16 +28,22 @@ class Identity:
     start: str | None
     """The digest of the starting weights."""
     code: Code
+    crops: bool = True
+    scoring: Sequence[str] = ()
+    """A digest of each further test set and added metric. They change the scores, but not the weights."""
 
     @classmethod
-    def of(cls, config: Config, data: str) -> "Identity":
+    def of(cls, config: Config, data: TrainingData) -> "Identity":
         start = config.train.init_from and file_digest(weights_file(config.train.init_from))
-        return cls(config, data, start, hashed(_files(config)))
+        code, scoring = hashed(_files(config)), [digest([name, test.fingerprint]) for name, test in data.tests.items()]
+        scoring += [digest([name, p, hashed(source_files([module_of(p)]))]) for name, p in config.metrics.items()]
+        return cls(config, data.fingerprint, start, code, data.crops, scoring)
 
     @property
     def settings(self) -> dict[str, Any]:
         """Everything that must be equal for one run to continue another."""
-        return self.config.result_settings() | {"data": self.data, "train.init_from": self.start}
+        idle = {} if self.crops else {"data.crop": DataConfig.crop}
+        return self.config.result_settings() | idle | {"data": self.data, "train.init_from": self.start}
 
     @property
     def folder_name(self) -> str:
@@ -53,8 +62,7 @@ def _files(config: Config) -> dict[str, Path]:
         find_class(key, part, object)
     settings, unused = config.effective_settings(), [*_SHOWING, *_CHOSEN]
     chosen = [module_of(part) for key, part in config.parts().items() if any(is_within(s, [key]) for s in settings)]
-    chosen += ["pacsrnet.models.prompt_aware"] * config.model.prompt_aware
-    if not config.data.path:
+    if not (config.data.path or config.data.extra):
         unused.append("data.folders")
     if config.data.scenes.world != PHOTOGRAPHIC.name and not config.data.camera_rate:
         folder_alone = config.data.path and not config.data.scenes.share

@@ -19,7 +19,7 @@ from pacsrnet.config.schema import Config
 from pacsrnet.data.config import DataConfig
 from pacsrnet.errors import InputError, listed
 from pacsrnet.files import read_json, refuse_overwrite, unique_name, write_json, write_text
-from pacsrnet.formats import RUN, read_checkpoint, read_record
+from pacsrnet.formats import RUN, read_checkpoint, read_record, score_files
 from pacsrnet.provenance import code_version, differing, package_versions
 from pacsrnet.runs.identity import Identity, settings_hash
 from pacsrnet.runs.lock import is_locked
@@ -55,8 +55,10 @@ class Run:
         if not (run.path / "run.json").exists():
             for name in (name for name in _OWN if name != "wandb"):
                 refuse_overwrite(run.path / name, "That is not a run folder. Use another --run-dir.")
+        for name in identity.config.data.tests.keys() - score_files(run.path).keys():
+            refuse_overwrite(score_files(run.path, [name])[name], "Give the test set another name.")
         defaults = Config(data=DataConfig(prompts={})).result_settings()  # Of settings that are newer than the run.
-        before = defaults | run.record().get("settings", now)
+        before = {key: defaults[key] for key in defaults if key in now} | run.record().get("settings", now)
         keys = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
         if changes := [f"{key}: was {before.get(key)}, is now {now.get(key)}" for key in keys]:
             raise InputError(f"{run.path} holds a run with other settings:{listed(changes)}\nUse another --run-dir.")
@@ -111,6 +113,11 @@ class Run:
 
     @property
     def done(self) -> bool:
+        return self.trained and set(self.identity.scoring) <= set(self.record().get("scoring", ()))
+
+    @property
+    def trained(self) -> bool:
+        """If so, at most a new test set or metric is left to score."""
         return not self.trains_again and self.state() == "finished"
 
     def prepare(self) -> None:
@@ -119,7 +126,8 @@ class Run:
         if self.trains_again:
             place = self.path / "replaced" / unique_name()
             place.mkdir(parents=True)
-            for name in filter(lambda name: (self.path / name).exists(), _OWN):  # The record goes last.
+            further = [f"metrics.{name}.{end}" for name in record.get("tests", ()) for end in ("json", "per_image.csv")]
+            for name in filter(lambda name: (self.path / name).exists(), [*further, *_OWN]):  # The record goes last.
                 (self.path / name).rename(place / name)
             log.info("The earlier run of %s is now in %s.", self.label, place)
         elif "attempts" in record and record.get("code") != self.identity.code:
@@ -127,8 +135,8 @@ class Run:
                 log.warning("%s is from an earlier release, so only edits from now on are noticed.", self.path)
             with suppress(OSError, InputError):  # The folder may be someone else's, to read only.
                 self.update(code=self.identity.code, reused=bool(changed or record.get("reused")))
-                if changed:
-                    write_json(self.metrics_file, read_json(self.metrics_file) | {"reused": True})
+                for file in score_files(self.path).values() if changed else ():
+                    write_json(file, read_json(file) | {"reused": True})
 
     @property
     def options(self) -> list[str]:

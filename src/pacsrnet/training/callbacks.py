@@ -114,19 +114,20 @@ class ValidateLastStep(Callback):
 
 
 class BestWeights(Callback):
-    """Keeps the averaged weights with the best validation PSNR."""
+    """Keeps the averaged weights with the best validation PSNR, or IoU where the data has no targets."""
 
     def __init__(self, run: Run, origin: dict[str, Any]) -> None:
         self.file, self.origin, self.best = run.best_file, origin, -math.inf
         with suppress(InputError, OSError):  # None yet, or damaged: the next validation takes its place.
-            self.best = read_weights(self.file)[0]["origin"]["validation_psnr"]
+            saved = read_weights(self.file)[0]["origin"]
+            self.best = saved["validation_psnr" if "validation_psnr" in saved else "validation_iou"]
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, ShadowRemoval)
-        psnr = float(trainer.callback_metrics["val/psnr"])
-        if psnr > self.best:
-            self.best, weights = psnr, module.weights()
-            weights.origin |= self.origin | {"validation_psnr": psnr}
+        key = "psnr" if "val/psnr" in trainer.callback_metrics else "iou"
+        if (score := float(trainer.callback_metrics[f"val/{key}"])) > self.best:
+            self.best, weights = score, module.weights()
+            weights.origin |= self.origin | {f"validation_{key}": score}
             if trainer.is_global_zero:
                 weights.save(self.file)
 

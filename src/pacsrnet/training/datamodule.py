@@ -1,4 +1,4 @@
-"""The LightningDataModule: built-in scenes, a folder, or a mix of both."""
+"""The LightningDataModule: a run's data, divided among steps and devices."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, default_collate
 
-from pacsrnet.config.schema import Config, TrainConfig
+from pacsrnet.config.schema import Config
 from pacsrnet.data.batch import Loaded
 from pacsrnet.data.sample import Sample, Split, evenly_spaced
 from pacsrnet.data.stream import TrainingStream
@@ -28,17 +28,27 @@ from pacsrnet.training.hardware import loader_workers, rank_batch
 _SCORING_BATCH = 8
 
 
+def data_for(config: Config) -> TrainingData:
+    data = TrainingData(config.data, config.seed, mask_free=not config.model.removal_takes)
+    scored = [*data.validation, data.test.samples, *(each.samples for each in data.tests.values())]
+    if not (config.model.locates or all(getattr(split, "has_targets", True) for split in scored)):
+        raise InputError(f"{config.name} has no locator, so data without shadow-free pictures cannot score it.")
+    return data
+
+
 class ShadowData(LightningDataModule):
     """Building one checks every file, so bad data stops a run before its first step.
 
-    An epoch is the recipe's `train.max_steps` steps, each of `train.batch_size` samples, which the Trainer's devices
-    and `accumulate_grad_batches` share. A later epoch has new samples.
+    An epoch is one pass over the folder. Without one, or with `one_epoch`, it is `train.max_steps` steps. A step has
+    `train.batch_size` samples, which the Trainer's devices and `accumulate_grad_batches` share.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, one_epoch: bool = False) -> None:
         super().__init__()
-        self.config, self.data = config, TrainingData(config.data, config.seed)
-        prompts = self.data.prompts if config.model.prompt_aware else []
+        self.config, self.data = config, data_for(config)
+        self.epoch = (None if one_epoch else self.data.epoch) or config.train.max_steps * config.train.batch_size
+        self.epoch_steps = math.ceil(self.epoch / config.train.batch_size)
+        prompts = self.data.prompts if config.model.locates else []
         self.usage = Usage(prompts, self.data.working_size, config.data.zoom)
 
     def train_dataloader(self) -> DataLoader[Any]:
@@ -47,9 +57,7 @@ class ShadowData(LightningDataModule):
         if rank_batch(self.config, ranks) % passes:
             raise InputError(f"accumulate_grad_batches={passes} must divide each device's share of train.batch_size.")
         warnings.filterwarnings("ignore", ".*your dataloader is not resumable")  # `Positions` resumes it.
-        return self._loader(
-            partial(_examples, self.data.stream), Positions(self.config.train, rank, ranks, passes, step)
-        )
+        return self._loader(partial(_examples, self.data.stream), Positions(self, rank, ranks, passes, step))
 
     def val_dataloader(self) -> DataLoader[Any]:
         return self._scoring_loader(self.data.validation, self.config.data.validation_samples)
@@ -82,19 +90,21 @@ class ShadowData(LightningDataModule):
 
 
 class Positions(DistributedSampler[range]):
-    """Step s trains on positions [s * B, (s + 1) * B) of the stream, however ranks and passes divide them.
+    """An epoch's step s trains on its positions [s * B, (s + 1) * B), however ranks and passes divide them.
 
     Lightning leaves a `DistributedSampler` as it is, and tells it the epoch.
     """
 
-    def __init__(self, train: TrainConfig, rank: int, ranks: int, passes: int, first_step: int) -> None:
-        super().__init__(range(train.max_steps * ranks * passes), ranks, rank)  # type: ignore[arg-type]
-        self.train, self.passes, self.first_step = train, passes, first_step
+    def __init__(self, data: ShadowData, rank: int, ranks: int, passes: int, first_step: int) -> None:
+        super().__init__(range(data.epoch_steps * ranks * passes), ranks, rank)  # type: ignore[arg-type]
+        self.batch, self.samples, self.steps = data.config.train.batch_size, data.epoch, data.epoch_steps
+        self.passes, self.first_step = passes, first_step
 
     def __iter__(self) -> Iterator[range]:
-        share = self.train.batch_size // self.num_replicas
-        for step in itertools.count(max(self.first_step, self.epoch * self.train.max_steps)):
-            start, length = step * self.train.batch_size + self.rank * share, share // self.passes
+        share = self.batch // self.num_replicas
+        for step in itertools.count(max(self.first_step, self.epoch * self.steps)):
+            epoch, place = divmod(step, self.steps)
+            start, length = epoch * self.samples + place * self.batch + self.rank * share, share // self.passes
             yield from (range(first, first + length) for first in range(start, start + share, length))
 
 

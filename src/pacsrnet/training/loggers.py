@@ -45,7 +45,7 @@ class HistoryLogger(Logger):
             prefix, _, name = key.partition("/")
             if prefix in _SECTIONS and math.isfinite(value):
                 self.rows[_SECTIONS[prefix]].setdefault(step, {"step": step})[name] = value
-        if "val/psnr" in metrics or time.monotonic() > self.written + 30:
+        if {"val/psnr", "val/iou"} & metrics.keys() or time.monotonic() > self.written + 30:
             self.write()
 
     @rank_zero_only

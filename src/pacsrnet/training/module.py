@@ -1,8 +1,9 @@
 """The LightningModule around both of the paper's modules."""
 
+import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -12,25 +13,29 @@ import torch
 from lightning import Callback, LightningModule
 from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchmetrics import CatMetric
 
 from pacsrnet.config.load import config_from
 from pacsrnet.config.schema import Config
 from pacsrnet.data.batch import Batch
 from pacsrnet.data.sample import UNRECORDED, Sample, Seen
-from pacsrnet.errors import InputError
-from pacsrnet.evaluation.evaluator import Evaluator, Tally
+from pacsrnet.evaluation.evaluator import UNPROMPTED, Evaluator
 from pacsrnet.evaluation.methods import NetworkAlone
 from pacsrnet.formats import RUN, read_checkpoint, upgrade_checkpoint
 from pacsrnet.models.pacsrnet import Output, PACSRNet
-from pacsrnet.models.weights import Usage, Weights, load_weights
-from pacsrnet.parts import flatten, require_trust
+from pacsrnet.models.weights import Usage, Weights
+from pacsrnet.parts import flatten, is_within, require_trust
 from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
 from pacsrnet.training.datamodule import ShadowData
 from pacsrnet.training.gpu.acceleration import TrainingPass
 from pacsrnet.training.internals import MovingAverage, averaged, save_arguments
 from pacsrnet.training.objective import Objective, Terms, extra_losses
-from pacsrnet.training.optimizers import make_optimizer, rate_share
+from pacsrnet.training.optimizers import make_optimizer, make_schedule
+from pacsrnet.training.start import start_from
+
+_NOT_BUILT = ("train.callbacks", "train.loggers", "metrics")
+"""Only `pacsrnet train` builds these."""
 
 
 class ShadowRemoval(LightningModule):
@@ -42,17 +47,17 @@ class ShadowRemoval(LightningModule):
 
     def __init__(self, config: Config | Mapping[str, Any], trust: Sequence[str] = ()) -> None:
         super().__init__()
-        start = starting_weights(config) if isinstance(config, Config) else None
+        starts = isinstance(config, Config) and config.train.init_from
         if not isinstance(config, Config):
             config = config_from(config, "The checkpoint")
-            built = {key: part for key, part in config.parts().items() if not key.startswith("train.")}
+            built = {key: part for key, part in config.parts().items() if not is_within(key, _NOT_BUILT)}
             require_trust(built, trust, "The checkpoint")
         save_arguments(self, config=asdict(config))
         self.config = config
         torch.manual_seed(config.seed)
         self.network = PACSRNet(config.model)
-        if start is not None:
-            self.network.load_state_dict(start.network.state_dict())
+        start, self.loaded = start_from(config, self.network) if starts else (None, [])
+        """The parts that `train.init_from` gave."""
         self.extra = extra_losses(config.loss)
         self.usage = Usage([], config.data.size)
         """What the data teaches the network. A fit or a checkpoint tells it."""
@@ -63,6 +68,9 @@ class ShadowRemoval(LightningModule):
         self._norm = torch.zeros(())
         self._lap = 0, 0.0
         self._loaded_step: int | None = None
+        self._validated: float | None = None
+        """The last validation's score, until the schedule has had it."""
+        self._removal_rate, self._epoch_steps = config.data.removal_rate, config.train.max_steps
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, trust: Sequence[str] = (), **kwargs: Any) -> Self:
@@ -82,13 +90,16 @@ class ShadowRemoval(LightningModule):
 
     def weights(self) -> Weights:
         """The averaged network, for `ShadowRemover` or to `save`."""
-        origin = {"name": self.config.name, "recipe": self.config.recipe, "seed": self.config.seed}
+        config, train, side = self.config, self.config.train, self.config.data.size
+        origin = {"name": config.name, "recipe": config.recipe, "seed": config.seed}
+        origin["init_from"] = train.init_from and Path(train.init_from).name
+        origin["budget"] = f"{train.max_steps} steps of {train.batch_size} samples at {side}x{side}"
         return Weights(averaged(self).network, self.usage, origin | {"step": self.step}, self.trained_on)
 
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, ShadowData) and (stage == "fit" or not self.usage.prompts):
-            self.usage = data.usage
+            self.usage, self._removal_rate, self._epoch_steps = data.usage, data.data.stream.rate, data.epoch_steps
         if stage == "fit":
             self._record(data.data.seen if isinstance(data, ShadowData) else [UNRECORDED])
 
@@ -103,10 +114,16 @@ class ShadowRemoval(LightningModule):
         train, trainer = self.config.train, self.trainer
         # A fused optimiser undoes float16's loss scale itself, too late for gradient clipping.
         optimizer = make_optimizer(self.network, train, fused=trainer.precision != "16-mixed")
-        limits = [limit for limit in (trainer.max_steps, (trainer.max_epochs or 0) * train.max_steps) if limit > 0]
-        steps = min(limits, default=train.max_steps)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_share(step, steps, train))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        limits = [limit for limit in (trainer.max_steps, (trainer.max_epochs or 0) * self._epoch_steps) if limit > 0]
+        schedule = make_schedule(optimizer, train, min(limits, default=train.max_steps))
+        never = {"monitor": "val/psnr", "frequency": sys.maxsize} if isinstance(schedule, ReduceLROnPlateau) else {}
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step", **never}}
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        """Lightning does not step a plateau. It is stepped here, so that a resumed run can validate again first."""
+        schedule, score, self._validated = self.lr_schedulers(), self._validated, None
+        if isinstance(schedule, ReduceLROnPlateau) and score is not None:
+            schedule.step(score if schedule.mode == "max" else -score)
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
@@ -121,7 +138,7 @@ class ShadowRemoval(LightningModule):
             torch.nn.utils.clip_grads_with_norm_(parameters, limit, self._norm, foreach=True)
 
     def on_train_start(self) -> None:
-        objective = Objective(self.network, self.config.loss, self.extra, self.config.data.removal_rate)
+        objective = Objective(self.network, self.config.loss, self.extra, self._removal_rate)
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         self._pass = TrainingPass(objective, self.config.train, self.device, scaler)
         self._terms, self._lap, self._loaded_step = [], (self.global_step, time.perf_counter()), None
@@ -155,8 +172,8 @@ class ShadowRemoval(LightningModule):
     def validation_step(self, samples: list[Sample]) -> None:
         if self._scoring is None:  # Not before the first batch: the average is swapped in as the epoch starts.
             evaluator = Evaluator(brief=not self.trainer.testing, device=self.device)
-            for row in ("true_mask", *SUBJECT_KINDS, *SHADOW_KINDS):  # Every rank must pool the same rows.
-                evaluator.rows[row] = Tally(row != "true_mask", evaluator.brief, self.device)
+            for row in (*UNPROMPTED, *SUBJECT_KINDS, *SHADOW_KINDS):  # Every rank must pool the same rows.
+                evaluator.rows[row] = evaluator.tally(masks=row not in UNPROMPTED)
             self._scoring = evaluator, NetworkAlone(Weights(self.network, self.usage))
         evaluator, method = self._scoring
         evaluator.score(method, samples)
@@ -165,22 +182,25 @@ class ShadowRemoval(LightningModule):
         self.validation_step(samples)
 
     def on_validation_epoch_end(self) -> None:
-        self._log_scores("val")
+        score = self._log_scores("val")
+        self._validated = None if self.trainer.sanity_checking else score
         self.log("step", float(self.step), sync_dist=True)
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
 
-    def _log_scores(self, split: str) -> None:
-        """`psnr` picks the best checkpoint: the mean over prompt kinds, or without any the true-mask row's."""
+    def _log_scores(self, split: str) -> float:
+        """Returns what picks the best checkpoint: the prompt kinds' mean PSNR, or without targets their mean IoU."""
         assert self._scoring is not None
         (evaluator, _), self._scoring = self._scoring, None
         rows = {name: tally.summary(_pooled) for name, tally in evaluator.rows.items()}
-        rows = {name: row for name, row in rows.items() if row["all.psnr"] is not None}
-        psnr = fmean(row["all.psnr"] for name, row in rows.items() if name != "true_mask" or len(rows) == 1)
-        self.log(f"{split}/psnr", psnr, prog_bar=True, sync_dist=True)
+        key = "all.psnr" if any(row["all.psnr"] is not None for row in rows.values()) else "iou"
+        known = {name: row[key] for name, row in rows.items() if row.get(key) is not None}
+        score = fmean(value for name, value in known.items() if name != "true_mask" or len(known) == 1)
+        self.log(f"{split}/{key.removeprefix('all.')}", score, prog_bar=True, sync_dist=True)
         scores = {f"{split}/{key.replace('.all.', '.')}": value for key, value in flatten(rows) if value is not None}
         self.log_dict(scores, sync_dist=True)
+        return score
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["format"], checkpoint["weights"] = RUN, self.weights().header()
@@ -191,19 +211,6 @@ class ShadowRemoval(LightningModule):
         if "weights" in checkpoint:
             self.usage = Usage(**checkpoint["weights"]["usage"])
         self._record(checkpoint.get("weights", {}).get("trained_on") or self.trained_on or [UNRECORDED])
-
-
-def starting_weights(config: Config) -> Weights | None:
-    """What `train.init_from` names, if it is the configured network. It may import what the run does."""
-    if not config.train.init_from:
-        return None
-    weights = load_weights(config.train.init_from, trust=config.outside_modules())
-    theirs, ours = (each.effective_settings() for each in (replace(config, model=weights.network.config), config))
-    differing = [f"{key}={theirs[key]}".replace(" ", "") for key in theirs if ours.get(key) != theirs[key]]
-    if differing:
-        recipe = "--recipe release" if config.train.init_from == "shipped" else "its recipe"
-        raise InputError(f"train.init_from has another shape. Use {recipe}, or add: {' '.join(differing)}")
-    return weights
 
 
 def _pooled(values: Tensor, weights: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 from pacsrnet.config.schema import LossConfig
 from pacsrnet.data.batch import Batch
 from pacsrnet.errors import InputError
+from pacsrnet.models.frozen import saved_without_frozen
 from pacsrnet.models.pacsrnet import Located, PACSRNet
 from pacsrnet.parts import build
 
@@ -22,11 +24,12 @@ CAST_SCALES = (2, 8)
 
 def extra_losses(config: LossConfig) -> nn.ModuleDict:
     """The user's own terms. They are frozen: a loss that could learn would learn to say zero."""
-    terms = {
-        name: build(f"loss.extra.{name}", {key: part[key] for key in part if key != "weight"}, nn.Module)
-        for name, part in config.extra.items()
-    }
-    return nn.ModuleDict({name: term.eval() for name, term in terms.items()}).requires_grad_(False)
+
+    def term(name: str) -> nn.Module:
+        part = {key: value for key, value in config.extra[name].items() if key != "weight"}
+        return build(f"loss.extra.{name}", part, nn.Module).eval().requires_grad_(False)
+
+    return nn.ModuleDict({name: saved_without_frozen(partial(term, name)) for name in config.extra})
 
 
 class Objective(nn.Module):
@@ -53,6 +56,8 @@ class Objective(nn.Module):
         shadow, all_shadows, subjects = mask_losses(located.logits, truth, self.config.dice_weight).unbind(1)
         collateral = collateral_losses(located.mask, batch.all_shadows & ~batch.shadow)
         prediction = (shadow + self.config.collateral_weight * collateral).mean()
+        if self.network.maps == 1:
+            return {"prediction": prediction, "total": prediction}
         auxiliary = (all_shadows * batch.knows_all_shadows + subjects * batch.knows_subjects).mean()
         total = prediction + self.config.auxiliary_weight * auxiliary
         return {"prediction": prediction, "auxiliary": auxiliary, "total": total}

@@ -1,13 +1,19 @@
-"""AdamW, as in the paper's lineage, or Muon, which gets further in a short run; and the schedules."""
+"""AdamW, as in the paper's lineage, Muon, which gets further in a short run, or any other; and the schedules."""
 
+import inspect
 import math
+from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from pacsrnet.config.schema import TrainConfig
+from pacsrnet.errors import InputError
 from pacsrnet.models.pacsrnet import PACSRNet
+from pacsrnet.models.prompt_aware import PromptAwareModule
 from pacsrnet.models.removal import RemovalModule
+from pacsrnet.parts import Part, T, build, find_class
 
 _MATRICES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.MultiheadAttention)
 
@@ -18,15 +24,14 @@ def hidden_matrices(network: PACSRNet) -> set[nn.Parameter]:
     In our modules, those are the ones inside the U-Net. In another network, a stem or a head is a convolution with a
     picture's few channels on one side.
     """
-    ours = isinstance(network.removal, RemovalModule)
-    bodies = [part.get_submodule("body") for part in network.children() if ours or part is not network.removal]
-
-    def matrices(module: nn.Module) -> list[nn.Parameter]:
-        layers = (layer for layer in module.modules() if isinstance(layer, _MATRICES))
-        return [p for layer in layers for p in layer.parameters(recurse=False) if p.ndim > 1 and p.shape[1] > 1]
-
-    others = [] if ours else [p for p in matrices(network.removal) if p.ndim == 2 or min(p.shape[:2]) > 4]
-    return {*others, *(parameter for body in bodies for parameter in matrices(body))}
+    found = set[nn.Parameter]()
+    for part in network.children():
+        ours = isinstance(part, RemovalModule | PromptAwareModule)
+        body = part.get_submodule("body") if ours else part
+        layers = (layer for layer in body.modules() if isinstance(layer, _MATRICES))
+        matrices = [p for layer in layers for p in layer.parameters(recurse=False) if p.ndim > 1 and p.shape[1] > 1]
+        found.update(p for p in matrices if ours or p.ndim == 2 or min(p.shape[:2]) > 4)
+    return found
 
 
 def make_optimizer(network: PACSRNet, train: TrainConfig, fused: bool = True) -> torch.optim.Optimizer:
@@ -35,6 +40,11 @@ def make_optimizer(network: PACSRNet, train: TrainConfig, fused: bool = True) ->
     rate = train.learning_rate
     hidden = {"params": [p for p in parameters if p in matrices], "weight_decay": train.weight_decay, "lr": rate}
     others = {"params": [p for p in parameters if p not in matrices], "weight_decay": 0.0, "lr": rate}
+    if isinstance(part := train.optimizer, dict):
+        own = {key: part[key] for key in ("lr", "weight_decay") if key in part}
+        groups = [hidden, others] if train.weight_decay else [others | {"params": parameters}]  # Some take only one.
+        groups = [group | own for group in groups if group["params"]]
+        return _built("train.optimizer", {"lr": rate} | part, torch.optim.Optimizer, groups)
     if train.optimizer == "adamw":
         return torch.optim.AdamW([hidden, others], fused=fused)
 
@@ -44,11 +54,31 @@ def make_optimizer(network: PACSRNet, train: TrainConfig, fused: bool = True) ->
     return Muon([hidden | {"use_muon": True}, others])
 
 
+def make_schedule(optimizer: torch.optim.Optimizer, train: TrainConfig, steps: int) -> LRScheduler:
+    """It is stepped after each of `steps`."""
+    if not isinstance(part := train.schedule, dict):
+        return LambdaLR(optimizer, lambda step: rate_share(step, steps, train))
+    takes = inspect.signature(find_class("train.schedule", part, LRScheduler)).parameters
+    known = {"T_max": steps, "total_steps": steps, "max_lr": optimizer.param_groups[0]["lr"]}
+    return _built("train.schedule", {key: known[key] for key in known if key in takes} | part, LRScheduler, optimizer)
+
+
+def _built(key: str, part: Part, kind: type[T], first: Any) -> T:
+    try:
+        return build(key, part, kind, first)
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{key} refuses its settings: {error}") from error
+
+
 def rate_share(step: int, steps: int, train: TrainConfig) -> float:
-    """The share of the peak rate at a step of a run of `steps`: a linear warm-up, then a fall to 1%."""
+    """The share of the peak rate at a step of a run of `steps`: a linear warm-up, then a fall to 1% or none."""
     warmup = max(1, round(train.warmup * steps))
     if step < warmup:
         return (step + 1) / warmup
+    if train.schedule == "constant":
+        return 1.0
     done = min(1.0, (step - warmup) / max(1, steps - warmup))
     if train.schedule == "trapezoid":  # Level for the first 30%.
         return min(1.0, 0.01 + (1 - done) / 0.7)

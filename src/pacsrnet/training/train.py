@@ -19,11 +19,14 @@ from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEn
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.memory import is_oom_error
 
+from pacsrnet.config.load import config_yaml
 from pacsrnet.config.schema import Config
-from pacsrnet.data.config import PATHS
 from pacsrnet.errors import InputError, RunError
 from pacsrnet.evaluation.methods import NetworkAlone
+from pacsrnet.evaluation.metrics import Added
 from pacsrnet.evaluation.scoring import score_weights
+from pacsrnet.files import write_text
+from pacsrnet.formats import score_files
 from pacsrnet.models.weights import load_weights
 from pacsrnet.parts import build, flatten
 from pacsrnet.provenance import code_version
@@ -63,10 +66,10 @@ def train(config: Config, run_dir: Path | None = None, choice: Choice = "refuse"
     for message in _HARMLESS:
         warnings.filterwarnings("ignore", message)
     cv2.setNumThreads(0)  # Its thread pool only competes with torch's.
-    hardware, module, data, leads = Hardware.plan(config), ShadowRemoval(config), ShadowData(config), global_rank() == 0
-    identity = Identity.of(config, data.data.fingerprint)
+    hardware, module, data = Hardware.plan(config), ShadowRemoval(config), ShadowData(config, one_epoch=True)
+    identity, leads = Identity.of(config, data.data), global_rank() == 0
     if expected not in (None, settings_hash(identity.settings)):
-        files = " or ".join(filter(None, map(config.flat().get, (*PATHS, "train.init_from"))))
+        files = " or ".join(filter(None, map(config.flat().get, (*config.paths(), "train.init_from"))))
         raise InputError(
             f"{files or 'The data'} has changed since this run was planned, so it was not started. "
             "Put back what was there, or give the command again with another --run-dir."
@@ -79,7 +82,7 @@ def train(config: Config, run_dir: Path | None = None, choice: Choice = "refuse"
         return run
 
     request, step = StopRequest(), 0 if run.trains_again else run.resume_step()
-    attempt = Attempt(run, module, data, hardware, request)
+    attempt = Attempt(run, module, data, hardware, request, Added(config.metrics).tried(), run.trained)
     with request.listening():
         if not leads:
             attempt.fit(step)
@@ -99,13 +102,17 @@ class Attempt:
     data: ShadowData
     hardware: Hardware
     request: StopRequest
+    added: Added
+    only_scores: bool
+    """The run is finished, but for a new test set or metric."""
     wandb: FailSafeWandbLogger = field(default_factory=FailSafeWandbLogger)
 
     def lead(self, step: int) -> None:
         """Rank 0 also keeps the record, logs to W&B, and scores."""
         run, config, data = self.run, self.run.config, self.data.data
-        run.start(data.description, str(self.hardware), step)
-        self._banner(step)
+        if not self.only_scores:
+            run.start(data.description, str(self.hardware), step)
+            self._banner(step)
         described = asdict(config) | {"data_name": data.description, "data_fingerprint": data.fingerprint}
         names = {"id": run.record()["wandb_id"], "name": f"{config.name}-seed{config.seed}", "config": described}
         with tracking(run.path, config.wandb, job_type=config.name[:60], **names) as self.wandb:
@@ -113,12 +120,16 @@ class Attempt:
                 self.fit(step)
                 self._finish()
             except Exception as error:
+                if self.only_scores:
+                    raise
                 with suppress(OSError):  # The disk may be the cause.
                     run.update(status="stopped" if isinstance(error, Stopped) else "failed", error=str(error)[:500])
                 raise
 
     def fit(self, step: int) -> None:
         train, run = self.run.config.train, self.run
+        if self.only_scores:
+            return
         if train.compile or self.hardware.accelerator == "cuda":
             keep_compile_cache(run.path / "compile-cache")
         history = HistoryLogger(run, step)
@@ -133,6 +144,7 @@ class Attempt:
 
         options: dict[str, Any] = {"datamodule": self.data, "ckpt_path": run.checkpoint(step) if step else None}
         validated = step in history.rows["validation"] and best.best > -math.inf
+        validated &= not isinstance(train.schedule, dict)  # It may be waiting for the score.
         try:
             if callbacks.validates_at(step, train) and not validated:
                 trainer.validate(self.module, verbose=False, **options)
@@ -180,26 +192,33 @@ class Attempt:
         return trainer
 
     def _finish(self) -> None:
-        """Score the best weights on the test split, which nothing has looked at until now."""
-        run, config, test = self.run, self.run.config, self.data.data.test
+        """Score the best weights on the test sets, which nothing has looked at until now."""
+        run, config, tests = self.run, self.run.config, {"": self.data.data.test} | self.data.data.tests
 
         def stop_if_asked() -> None:
             if self.request.signal:
                 raise Stopped(self.request.signal, config.train.max_steps)
 
-        if not run.best_file.is_file():
+        if not (self.only_scores or run.best_file.is_file()):
             raise RunError("No validation gave a finite PSNR, so there are no weights. Lower train.learning_rate.")
-        weights = load_weights(run.best_file, trust=config.outside_modules())
-        weights.save(run.weights_file)
+        weights = load_weights(run.weights_file if self.only_scores else run.best_file, config.outside_modules())
+        if not self.only_scores:
+            weights.save(run.weights_file)
         weights.network.to(self.hardware.accelerator)
-        scores = score_weights(config.name, NetworkAlone(weights), test, between_samples=stop_if_asked)
-        scores.training_data, scores.reused = run.identity.data, run.record().get("reused", False)
-        scores.save(run.metrics_file)
-        write_run_report(run.path, test, trust=config.outside_modules())
-        self.wandb.table("test/table", score_tables({config.name: {0: scores}})[0].records())
-        self.wandb.summarise(dict(flatten(scores.rows, "test/")))
-        run.update(status="finished")
-        log.info("\n%s\nWeights: %s\nReport:  %s", summary_text(scores), run.weights_file, run.path / "report.html")
+        method, files = NetworkAlone(weights), score_files(run.path, tests)
+        run.update(tests=list(filter(None, files)))
+        for name, test in tests.items():
+            scores = score_weights(config.name, method, test, between_samples=stop_if_asked, added=self.added)
+            scores.test, scores.training_data, scores.reused = name, run.identity.data, bool(run.record().get("reused"))
+            scores.save(files[name])
+            section = f"test-{name}" if name else "test"
+            self.wandb.table(f"{section}/table", score_tables({config.name: {0: scores}})[0].records())
+            self.wandb.summarise(dict(flatten(scores.rows, f"{section}/")))
+            log.info("\n%s", summary_text(scores))
+        write_run_report(run.path, tests, trust=config.outside_modules())
+        write_text(run.path / "config.yaml", config_yaml(config))
+        run.update(status="finished", scoring=run.identity.scoring)
+        log.info("Weights: %s\nReport:  %s", run.weights_file, run.path / "report.html")
 
     def _banner(self, step: int) -> None:
         config, data, size = self.run.config, self.data.data, sum(map(torch.numel, self.module.network.parameters()))
@@ -207,6 +226,8 @@ class Attempt:
         log.info("Data     %s", "\n         ".join([data.description, *data.notes]))
         log.info("Network  %.2f M parameters; prompts: %s", size / 1e6, ", ".join(self.data.usage.prompts) or "a mask")
         log.info("Devices  %s", self.hardware)
+        if self.module.loaded:
+            log.info("Start    loaded %s from %s", " and ".join(self.module.loaded), config.train.init_from)
         if step:
             log.info("Resuming at step %d of %d.", step, config.train.max_steps)
         if config.recipe in ("paper", "release") and self.hardware.accelerator == "cpu":

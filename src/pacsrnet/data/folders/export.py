@@ -23,6 +23,7 @@ def export_istd(folder: Folder, splits: Sequence[str], out: Path, reader: str | 
 
     `reader` adapts that to one of `READERS`. Returns what its user needs to know.
     """
+    folder.require_targets()
     if reader == "shadowdiffusion":
         for text in [str(out.absolute()), *(pair.name for pair in folder.pairs)]:
             if "_A" in text or ".jpg" in text:

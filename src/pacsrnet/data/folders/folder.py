@@ -60,6 +60,10 @@ class Pairs:
         own = (*SUBJECT_KINDS, "shadow_dot") if "subject" in self.pairs[0].files else SHADOW_KINDS
         return (*own, "rough_shadow")
 
+    @property
+    def has_targets(self) -> bool:
+        return all("target" in pair.files for pair in self.pairs)
+
     def __len__(self) -> int:
         return len(self.pairs)
 
@@ -70,12 +74,16 @@ class Pairs:
 class Folder:
     """Opening one reads every file. `problems` lists the faults; `open_folder` refuses a folder that has any."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, skip_unpaired: bool = False) -> None:
         layout = read_layout(path)
         findings = scan(layout.pairs, layout.root)
         self.path, self.kind, self.root, self.unused = path, layout.kind, layout.root, layout.unused
         self.notes = layout.notes + [Note(f"Not used: {in_a_line(self.unused)}.", "remark")] * bool(self.unused)
         self.problems = layout.problems + [problem for found in findings for problem in found.problems]
+        if not (skip_unpaired and layout.pairs):
+            self.problems[:0] = layout.unpaired
+        elif count := len(layout.unpaired):
+            self.notes.append(Note(f"Warning: {count} names lack a partner, and are left out.", "warning"))
         self.pairs = [
             replace(pair, seen=(found.stamp, found.digest), inverted=found.oddity == "inverted")
             for pair, found in zip(layout.pairs, findings, strict=True)
@@ -157,6 +165,14 @@ class Folder:
         known = leaked if split in ("val", "test") and self.indices("train") else None
         return HeldOut(self.name, split, fingerprint, self.split(split), source, notes, looks, known, self.dataset)
 
+    def usual_split(self, trained_on: bool) -> str:
+        """What is scored: all of a folder that has no test split of its own, unless the weights learnt from it."""
+        return "test" if self.has_own_test or trained_on else "all"
+
+    def require_targets(self) -> None:
+        if not Pairs(self.pairs).has_targets:
+            raise InputError(f"{self.root} has no folder 'shadowfree_imgs', and this command needs those pictures.")
+
     def seen(self) -> Seen:
         """What weights that train on this folder record of it."""
         looks = ([look for index in self.indices(s) for look in self.findings[index].looks] for s in ("train", "val"))
@@ -185,8 +201,11 @@ class Folder:
         }
 
 
-def open_folder(path: Path) -> Folder:
-    folder = Folder(path)
+def open_folder(path: Path, skip_unpaired: bool = False) -> Folder:
+    folder = Folder(path, skip_unpaired)
     if folder.problems:
-        raise InputError(f"{path} cannot be used as it is:{listed(folder.problems)}\n`pacsrnet data check` lists all.")
+        way_out = "`pacsrnet data check` lists all."
+        if not skip_unpaired and "has no partner" in folder.problems[0]:
+            way_out += " --skip-unpaired, or in a run data.skip_unpaired=true, leaves out files with no partner."
+        raise InputError(f"{path} cannot be used as it is:{listed(folder.problems)}\n{way_out}")
     return folder

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +22,11 @@ SUBJECT_FOLDERS = {
     "other_subjects": "background_object_masks",
     "other_shadows": "background_shadow_masks",
 }
-"""DESOBAv2's folder for each role. The first four are required."""
+"""DESOBAv2's folder for each role. Without targets, the data teaches masks alone. The last two are optional."""
+_PAIR_FOLDERS = {"SRD": {"image": "shadow", "target": "shadow_free"}, "NTIRE": {"image": "input", "target": "gt"}}
 _LAYOUTS = (
     "The layouts are DESOBAv2 (shadow_imgs, shadowfree_imgs, object_masks, shadow_masks), "
-    "ISTD (train/train_A, train_B, train_C) and SRD (train/shadow, shadow_free, optional mask)."
+    "ISTD (train/train_A, train_B, train_C), SRD (train/shadow, shadow_free, optional mask) and NTIRE (input, gt)."
 )
 _PICTURES = (*SUFFIXES, ".bmp", ".tif", ".tiff", ".webp", ".jfif", ".gif", ".heic", ".avif", ".ppm", ".pgm")
 _LISTS = (*LIST_SUFFIXES, ".json", ".flist", ".xlsx", ".yaml")
@@ -38,6 +40,8 @@ class Layout:
     pairs: list[Pair] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    unpaired: list[str] = field(default_factory=list)
+    """Problems that leave the other pairs usable."""
     unused: list[str] = field(default_factory=list)
     """The folders, lists and pictures that nothing reads."""
 
@@ -61,7 +65,7 @@ def read_layout(folder: Path) -> Layout:
     layout = Layout(next(kind for part in parts if (kind := _kind_of(part.folder))), root)
     roles = [_role_folders(layout, part, folder) for part in parts]
     strays = [path for part, each in zip(parts, roles, strict=True) for path in _pair_up(layout, each, part.split)]
-    if not layout.pairs and not layout.problems:
+    if not (layout.pairs or layout.problems or layout.unpaired):
         raise InputError(f"{root} has the {layout.kind} layout, but no PNG or JPEG pictures.")
     _name_photos(layout)
     lists = _use_lists(layout, parts, folder)
@@ -85,9 +89,12 @@ def _require(parent: Path, name: str) -> Path:
 def _role_folders(layout: Layout, part: _Part, outermost: Path) -> dict[str, Path]:
     parent, present = part.folder, _inside(part.folder)
     if layout.kind == "DESOBAv2":
-        wanted = {role: name for role, name in SUBJECT_FOLDERS.items() if name in present or "other" not in role}
-    elif layout.kind == "SRD":
-        wanted = {"image": "shadow", "target": "shadow_free"} | ({"shadow": "mask"} if "mask" in present else {})
+        required = ("image", "subject", "shadow")
+        wanted = {role: name for role, name in SUBJECT_FOLDERS.items() if name in present or role in required}
+        if "target" not in wanted:
+            layout.notes.append(Note(f"{parent.name} has no shadowfree_imgs, so it teaches and scores masks alone."))
+    elif layout.kind in _PAIR_FOLDERS:
+        wanted = _PAIR_FOLDERS[layout.kind] | ({"shadow": "mask"} if "mask" in present else {})
         if "shadow" not in wanted:
             layout.notes.append(Note(f"{parent.name} has no masks, so they are derived from each pair's difference."))
     else:
@@ -102,7 +109,7 @@ def _role_folders(layout: Layout, part: _Part, outermost: Path) -> dict[str, Pat
 def _pair_up(layout: Layout, folders: dict[str, Path], split: str | None) -> list[Path]:
     """Add a pair for each name that every folder has, and a problem for each file without its partners.
 
-    Returns what else the folders hold: _subfolders, and pictures in other formats.
+    Returns what else the folders hold: subfolders, and pictures in other formats.
     """
     found: dict[str, dict[str, Path]] = defaultdict(dict)
     strays = []
@@ -112,14 +119,18 @@ def _pair_up(layout: Layout, folders: dict[str, Path], split: str | None) -> lis
                 strays += [path] if _holds_data(path) else []
                 continue
             name = sample_name(path.name)
-            if layout.kind == "SRD" and role != "image" and "image" not in found.get(name, ()):
-                name = sample_name(re.sub("_(no_shadow|free)$", "", name))
+            if layout.kind in _PAIR_FOLDERS and role != "image" and "image" not in found.get(name, ()):
+                name = sample_name(re.sub("_(no_shadow|free|gt)$", "", name))
+                name += "_in" * ("image" in found.get(f"{name}_in", ()))
             if role in found[name]:
                 layout.problems.append(f"{path} and {found[name][role].name} have one name. Remove one.")
             found[name][role] = path
+    lone = [name for name, files in found.items() if len(files) < len(folders)]
     for name, files in sorted(found.items()):
         if missing := [str(folder) for role, folder in folders.items() if role not in files]:
-            layout.problems.append(f"{next(iter(files.values()))} has no partner in {', '.join(missing)}")
+            others = [each for each in lone if found[each].keys().isdisjoint(files)] if len(lone) < 200 else []
+            hint = "".join(f" (is it {each}?)" for each in get_close_matches(name, others, 1, 0.8))
+            layout.unpaired.append(f"{next(iter(files.values()))} has no partner in {', '.join(missing)}{hint}")
         else:
             layout.pairs.append(Pair(name, files, split))
     return strays
@@ -128,7 +139,7 @@ def _pair_up(layout: Layout, folders: dict[str, Path], split: str | None) -> lis
 def _name_photos(layout: Layout) -> None:
     """Read each pair's photo off its name, unless the names are a mere numbering such as `img_1`, `img_2`."""
     pairs = layout.pairs
-    if layout.kind == "SRD":
+    if layout.kind in _PAIR_FOLDERS:
         for pair in pairs:
             pair.photo = f"{pair.split}/{pair.name}"
         return
@@ -236,7 +247,8 @@ def _kind_of(folder: Path) -> str | None:
     names = _inside(folder).keys()
     if names & set(SUBJECT_FOLDERS.values()):
         return "DESOBAv2"
-    return "ISTD" if _prefixes(folder) else "SRD" if names & {"shadow", "shadow_free"} else None
+    plain = next((kind for kind, roles in _PAIR_FOLDERS.items() if names & set(roles.values())), None)
+    return "ISTD" if _prefixes(folder) else plain
 
 
 def _prefixes(folder: Path) -> list[str]:

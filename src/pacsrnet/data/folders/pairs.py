@@ -97,14 +97,15 @@ def read_layer(pair: Pair, role: str, photo: np.ndarray | None) -> np.ndarray:
 
 def read_sample(pair: Pair) -> Sample:
     try:
-        image, target = read_picture(pair.files["image"]), read_picture(pair.files["target"])
+        image, has_target = read_picture(pair.files["image"]), "target" in pair.files
+        target = read_picture(pair.files["target"]) if has_target else image
         roles = pair.files.keys() & {"shadow", "subject", "other_shadows"}
         masks = {role: read_layer(pair, role, image) for role in roles}
     finally:
         pair.require_unchanged()
     shadow = masks["shadow"] if "shadow" in masks else derive_mask(image, target)
     subjects = (masks["subject"],) if "subject" in masks else ()
-    return Sample(pair.name, image, target, shadow, subjects, masks.get("other_shadows"), pair.photo)
+    return Sample(pair.name, image, target, shadow, subjects, masks.get("other_shadows"), pair.photo, has_target)
 
 
 def derive_mask(image: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -131,7 +132,7 @@ class Findings:
     stamp: str = ""
 
 
-def _perceptual_hash(picture: np.ndarray) -> int:
+def perceptual_hash(picture: np.ndarray) -> int:
     return int.from_bytes(np.packbits(imagehash.phash(Image.fromarray(picture)).hash).tobytes())
 
 
@@ -150,14 +151,15 @@ def inspect(pair: Pair, stamp: str) -> Findings:
         problems.append(f"{pair.files['subject']} is an empty subject mask")
     if problems:
         return Findings(problems)
+    shown = [role for role in (("image", "target") if "subject" in arrays else ("target",)) if role in arrays]
     return Findings(
         [],
         pair.content(),
-        [_perceptual_hash(arrays[role]) for role in (("image", "target") if "subject" in arrays else ("target",))],
+        [perceptual_hash(arrays[role]) for role in shown],
         len(arrays["image"]),
         arrays["image"].shape[1],
         "other_subjects" in arrays and bool(arrays["other_subjects"].any()),
-        compare(arrays["image"], arrays["target"], arrays.get("shadow")),
+        compare(arrays["image"], arrays["target"], arrays.get("shadow")) if "target" in arrays else "",
         stamp,
     )
 

@@ -32,6 +32,7 @@ def build_pcsrd(
     if not (out / UNFINISHED).exists() and not Manifest.beside(out):
         require_new_folder(out)
     source = Folder(path)
+    source.require_targets()
     if not source.has_subjects:
         raise InputError(f"PCSRD is built from the DESOBAv2 layout, but {path} has the {source.kind} layout.")
     if source.problems and not skip_broken:

@@ -9,7 +9,7 @@ from pacsrnet.models.layers import channels_last, conv3, initialise
 
 
 class Inpaint4Shadow(nn.Module):
-    size_multiple = 4
+    size_multiple, test_size = 4, 256
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()

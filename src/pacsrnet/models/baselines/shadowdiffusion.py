@@ -16,7 +16,7 @@ TIMES = 1000
 class ShadowDiffusion(nn.Module):
     """`steps` is the number of DDIM steps that make a picture."""
 
-    size_multiple = 8
+    size_multiple, test_size = 8, 256
     signal: Tensor
 
     def __init__(self, width: int = 64, steps: int = 5) -> None:
