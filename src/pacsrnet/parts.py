@@ -71,7 +71,10 @@ def build(key: str, part: Mapping[str, Any], kind: type[T], *leading: Any, **off
         signature.bind(*leading, **arguments)
     except TypeError as error:
         raise InputError(f"{key}: {part[TARGET]}{signature} does not fit its settings: {error}.") from error
-    return cls(*leading, **arguments)
+    try:
+        return cls(*leading, **arguments)
+    except ValueError as error:
+        raise InputError(str(error) if isinstance(error, InputError) else f"{key}: {error}") from error
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

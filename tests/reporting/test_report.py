@@ -119,7 +119,7 @@ def test_a_report_replaces_its_own_files_unless_they_were_edited(cli, pictures):
 def test_figures_show_distinct_visible_shadows_or_the_chosen_samples(cli, pictures):
     assert sorted(shown.sample.name for shown in chosen_samples(pictures)) == ["1-0", "3-0"]
     shown = chosen_samples(pictures, ["2-1", "1-1.png@210,150"])
-    methods, errors = side_by_side({"theirs": [each.sample.target - 5 for each in shown]}, shown)
+    methods, errors = side_by_side({"theirs": [each.sample.target - 5 for each in shown]}, shown, False)
     assert [label for label, _ in methods.rows] == ["2-1", "1-1"]
     result, error = methods.rows[1][1][2], errors.rows[1][1][2]
     assert result.text == error.text == f"{20 * np.log10(255 / 5):.2f} dB"

@@ -11,6 +11,7 @@ import torch
 from helpers import ROOT
 from pretend_gpu import NAME, refusing
 from torch.overrides import TorchFunctionMode
+from torch.utils.data import default_collate
 
 from pacsrnet import Dot, ShadowMask, ShadowRemover, SubjectMask
 from pacsrnet.config.load import load_config
@@ -116,9 +117,9 @@ def test_autocast_is_off_where_it_would_turn_the_residual_stream_to_float32(ther
 
 def samples(device, recipe):
     data = TrainingData(load_config("full", recipe, overrides=["data.size=64"]).data, seed=0)
-    loaded = moved(data.collate([data.stream[position] for position in range(6)]), device)
+    loaded = moved(default_collate([data.stream[position] for position in range(6)]), device)
     with refusing("read"):
-        batch = data.on_device(loaded)
+        batch = loaded.unpacked()
     assert {field.device.type for field in batch} == {device}
     return [field.cpu().float().numpy() for field in batch]
 

@@ -42,9 +42,7 @@ def add_trust(parser: argparse.ArgumentParser) -> None:
 
 
 def add_weights(parser: argparse.ArgumentParser, segmenter: bool = True) -> None:
-    parser.add_argument(
-        "--weights", type=Path, metavar="W", help="a weights file or run folder (default: the shipped weights)"
-    )
+    parser.add_argument("--weights", type=Path, metavar="W", help="a weights file or run folder (default: shipped)")
     add_trust(parser)
     if segmenter:
         parser.add_argument(
@@ -53,7 +51,3 @@ def add_weights(parser: argparse.ArgumentParser, segmenter: bool = True) -> None
             action="store_false",
             help="give dots and lines to the network itself, not to SAM 2.1; needs no download",
         )
-
-
-def add_skip_unpaired(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--skip-unpaired", action="store_true", help="leave out the data's files that have no partner")

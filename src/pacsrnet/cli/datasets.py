@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pacsrnet.cli.arguments import Commands, add_skip_unpaired, at_least, command
+from pacsrnet.cli.arguments import Commands, at_least, command
 from pacsrnet.errors import InputError, listed
 
 
@@ -24,20 +24,13 @@ def register(commands: Commands) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("out", type=Path, metavar="OUT")
     parser.add_argument("--split", choices=("train", "val", "test"), help="default: each")
-    add_skip_unpaired(parser)
-    parser.add_argument(
-        "--for",
-        dest="reader",
-        type=str.lower,
-        choices=("bmnet", "homoformer", "inpaint4shadow", "shadowdiffusion", "shadowformer"),
-        help="name the folders, and write the lists, as this method's released code needs them",
-    )
+    parser.add_argument("--skip-unpaired", action="store_true", help="leave out the data's files that have no partner")
+    readers = ("bmnet", "homoformer", "inpaint4shadow", "shadowdiffusion", "shadowformer")
+    parser.add_argument("--for", dest="reader", type=str.lower, choices=readers, help="as this method's code needs it")
 
     parser = command(actions, "scenes", scenes)
     parser.add_argument("out", type=Path, metavar="OUT")
-    parser.add_argument(
-        "--count", type=at_least(1), default=100, metavar="N", help="samples, one per scene (default: 100)"
-    )
+    parser.add_argument("--count", type=at_least(1), default=100, metavar="N", help="of scenes (default: 100)")
     parser.add_argument("--size", type=at_least(32), default=256, help="pixels a side, up to 4096 (default: 256)")
     parser.add_argument("--seed", type=at_least(0), default=0)
 

@@ -31,11 +31,8 @@ def _add_run(parser: argparse.ArgumentParser, example: str = _EXAMPLE) -> None:
     """What every command that trains takes."""
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=f"settings, as in {example}")
     parser.add_argument("--data", type=Path, action=Once, metavar="DIR", help="default: the built-in scenes")
-    parser.add_argument(
-        "--recipe",
-        metavar="NAME",
-        help="smoke, quick, paper, release or a YAML file (default: quick, or with --data paper)",
-    )
+    recipes = "smoke, quick, paper, release or a YAML file (default: quick, or with --data paper)"
+    parser.add_argument("--recipe", metavar="NAME", help=recipes)
     parser.add_argument("--run-dir", type=Path, metavar="DIR", help="default: under runs/")
     choices = parser.add_mutually_exclusive_group()
     for choice, meaning in {
@@ -67,9 +64,7 @@ def _gpus(text: str) -> tuple[str | None, int]:
 
 def register(commands: Commands) -> None:
     parser = command(commands, "train", train)
-    parser.add_argument(
-        "experiment", metavar="EXP", help="full, removal_only, a baseline's or an ablation's name, or a YAML file"
-    )
+    parser.add_argument("experiment", metavar="EXP", help="full, removal_only, a baseline, an ablation or a YAML file")
     _add_run(parser)
     parser.add_argument("--expect", help=argparse.SUPPRESS)  # From a launcher: the hash of what it planned.
 
@@ -95,13 +90,7 @@ def register(commands: Commands) -> None:
     _add_run(parser)
     _add_grid(parser, "submit")
     parser.add_argument("--nodes", type=at_least(1), default=1, metavar="N")
-    parser.add_argument(
-        "--gpus",
-        type=_gpus,
-        default="4",
-        metavar="[TYPE:]N",
-        help="per node, as in a100:2; 0 is a CPU job (default: 4)",
-    )
+    parser.add_argument("--gpus", type=_gpus, default="4", metavar="[TYPE:]N", help="per node, or 0 (default: 4)")
     parser.add_argument("--cpus", type=at_least(1), metavar="N", help="per rank (default: 8 with GPUs, or 2)")
     parser.add_argument("--mem", metavar="M", help="per node (default: 16G per GPU, or the cluster's own)")
     parser.add_argument("--time", metavar="T", help="per attempt (default: 24:00:00)")
@@ -109,9 +98,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--table-partition", metavar="P", help="for the job that makes a sweep's table, with no GPU")
     parser.add_argument("--account", metavar="A")
     parser.add_argument("--setup", type=Path, metavar="FILE", help="a shell file that each job sources first")
-    parser.add_argument(
-        "--sbatch", action="append", default=[], metavar="OPTION", help="any other option, as in --sbatch=--qos=long"
-    )
+    parser.add_argument("--sbatch", action="append", default=[], metavar="OPTION", help="as in --sbatch=--qos=long")
     parser.add_argument("--dry-run", action="store_true", help="print the scripts, and write and queue nothing")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pacsrnet.allocator import keep_freed_memory
-from pacsrnet.cli.arguments import Commands, Once, add_skip_unpaired, add_trust, add_weights, at_least, command
+from pacsrnet.cli.arguments import Commands, Once, add_trust, add_weights, at_least, command
 from pacsrnet.errors import InputError, RunError
 from pacsrnet.files import read_json, refuse_overwrite, write_json
 from pacsrnet.formats import score_files
@@ -17,18 +17,12 @@ _ANOTHER = "Give --json another file."
 
 
 def _add_scoring(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--split",
-        choices=("train", "val", "test", "all"),
-        help="default: test, or all if the data has none of its own and was not trained on",
-    )
-    parser.add_argument(
-        "--json", type=Path, metavar="FILE", help="write the scores here, and a per-image CSV beside it"
-    )
+    parser.add_argument("--split", choices=("train", "val", "test", "all"), help="default: test, if there is one")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and a per-image CSV too")
     parser.add_argument("--name", help="what reports call this method")
     parser.add_argument("--native", action="store_true", help="score at each picture's own size, not at 256x256")
     parser.add_argument("--metrics", metavar="FILE", help="add the `metrics` of this YAML file")
-    add_skip_unpaired(parser)
+    parser.add_argument("--skip-unpaired", action="store_true", help="leave out the data's files that have no partner")
 
 
 def register(commands: Commands) -> None:
@@ -49,43 +43,23 @@ def register(commands: Commands) -> None:
     parser = command(commands, "report", report)
     parser.add_argument("scores", type=Path, nargs="+", metavar="RUN_OR_SCORES")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-    parser.add_argument(
-        "--data", type=Path, action="append", default=[], metavar="DIR", help="where a dataset has moved to"
-    )
-    parser.add_argument(
-        "--sample",
-        action="append",
-        default=[],
-        metavar="NAME[@X,Y]",
-        help="show this sample in the figures, enlarged at X,Y; repeat it for more",
-    )
+    parser.add_argument("--data", type=Path, action="append", default=[], metavar="DIR", help="a dataset's new place")
+    parser.add_argument("--sample", action="append", default=[], metavar="NAME[@X,Y]", help="show it, enlarged at X,Y")
     add_trust(parser)
 
     parser = command(commands, "convert", convert)
-    parser.add_argument(
-        "method", metavar="METHOD", help="bmnet, shadowformer, shadowdiffusion, inpaint4shadow or homoformer"
-    )
+    parser.add_argument("method", metavar="METHOD", help="a baseline's name, such as bmnet or homoformer")
     parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="a .pth file from the method's own code")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a new .safetensors file")
 
     parser = command(commands, "bench", bench)
     what = parser.add_mutually_exclusive_group()
-    what.add_argument(
-        "--check-gpu",
-        action="store_true",
-        help="check the speed targets and resuming on an H100 or H200; with --device cpu, a tiny dry run",
-    )
-    what.add_argument(
-        "--networks",
-        type=lambda text: text.split(","),
-        metavar="EXP[:RECIPE],...",
-        help="time only these experiments' networks; the recipe is paper unless named",
-    )
+    what.add_argument("--check-gpu", action="store_true", help="check an H100 or H200; with --device cpu, a dry run")
+    only = "time only these experiments' networks; the recipe is paper unless named"
+    what.add_argument("--networks", type=lambda text: text.split(","), metavar="EXP[:RECIPE],...", help=only)
     parser.add_argument("--rounds", type=at_least(1), default=3, metavar="N", help="timed runs of each (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures")
-    parser.add_argument(
-        "--no-compile", dest="compile", action="store_false", help="on a GPU, skip compiling, which takes minutes"
-    )
+    parser.add_argument("--no-compile", dest="compile", action="store_false", help="on a GPU, skip the slow compiling")
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: CUDA where there is one")
 
 
@@ -135,10 +109,8 @@ def evaluate(args: argparse.Namespace) -> None:
     weights.network.to(choose_device(args.device))
     if args.data:
         folder = open_folder(args.data, args.skip_unpaired)
-        fingerprints = [data["fingerprint"] for data in weights.trained_on]
-        trained_here = (
-            folder.fingerprint in fingerprints if fingerprints else folder.name in weights.origin.get("data", "")
-        )
+        known = [data["fingerprint"] for data in weights.trained_on]
+        trained_here = folder.fingerprint in known if known else folder.name in weights.origin.get("data", "")
         held_out = folder.held_out(args.split or folder.usual_split(trained_here))
     else:
         held_out = SceneSplit(args.split or "test", 200, weights.usage.size).held_out()

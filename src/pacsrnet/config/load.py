@@ -174,7 +174,7 @@ def load_config(
     layers += map(_override, overrides)
     config = _resolved(_with_recipe(layers, recipe))
     if config.train.init_from and config.model.removal[TARGET] != OUR_PARTS["removal"]:
-        release = released(config.model.removal, file := weights_file(config.train.init_from))
+        release = released(config.model, file := weights_file(config.train.init_from))
         start = (release.header() if release else read_weights(file)[0]).get("model", {}).get("removal", {})
         if start.get(TARGET) == config.model.removal[TARGET]:  # Its arguments are those that the user leaves open.
             config = _resolved(_with_recipe(layers, recipe, resize=False))

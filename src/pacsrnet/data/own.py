@@ -33,8 +33,7 @@ class OwnSamples:
         self.has_subjects, self.has_targets = bool(first.subjects), first.has_target
         self.kinds = (*((*SUBJECT_KINDS, "shadow_dot") if first.subjects else SHADOW_KINDS), "rough_shadow")
 
-    @staticmethod
-    def seed(seed: int) -> None:
+    def seed(self, seed: int) -> None:
         """So that a Dataset which draws from the global generators repeats after a resume."""
         random.seed(seed)
         np.random.seed(seed)

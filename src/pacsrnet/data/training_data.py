@@ -1,6 +1,7 @@
 """What a run trains, validates and tests on: built-in scenes, folders and Datasets, in their shares."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from pacsrnet.data.config import DataConfig
 from pacsrnet.data.folders.folder import Folder, Pairs, open_folder
 from pacsrnet.data.own import OwnSamples
-from pacsrnet.data.sample import HeldOut, Seen, Split, seen
+from pacsrnet.data.sample import Seen, Split, seen
 from pacsrnet.data.scenes.photographic.source import PhotographicScenes
 from pacsrnet.data.scenes.plain import PlainScenes
 from pacsrnet.data.scenes.split import NAME, SceneSplit, look
@@ -48,7 +49,8 @@ class TrainingData:
         """How many samples of the stream make one pass over the folder."""
         self._shares: list[_Share] = []
 
-        assets, folder = Assets.checked(config.scenes), self._opened(config.path) if config.path else None
+        opened = partial(open_folder, skip_unpaired=config.skip_unpaired)
+        assets, folder = Assets.checked(config.scenes), opened(Path(config.path)) if config.path else None
         if not folder or config.scenes.share:
             self._add_scenes(assets, folder)
         if folder:
@@ -57,8 +59,10 @@ class TrainingData:
             if TARGET in part:
                 self._add(own := OwnSamples(name, part), own.seen(), part["share"])
             else:
-                self._add_folder(self._opened(part["path"]), part["share"])
-        self.tests = {name: self._further_test(path) for name, path in config.tests.items()}
+                self._add_folder(opened(Path(part["path"])), part["share"])
+        tests = {name: opened(Path(path)) for name, path in config.tests.items()}
+        known = [data["fingerprint"] for data in self.seen]
+        self.tests = {name: test.held_out(test.usual_split(test.fingerprint in known)) for name, test in tests.items()}
 
         taught = [frequencies(config.prompts, each.source.kinds) for each in self._shares]
         for (name, source, *_), kinds in zip(self._shares, taught, strict=True):
@@ -68,15 +72,12 @@ class TrainingData:
         self.crops = any("dot" not in each.source.kinds for each in self._shares)
         """Whether `data.crop` acts: only samples without subjects are cropped."""
         self.description = " + ".join(each.name for each in self._shares)
-        self.fingerprint = digest([*map(file_digest, assets.textures), *(data["fingerprint"] for data in self.seen)])
+        self.fingerprint = digest([*map(file_digest, assets.textures), *known])
         # The removal module learns from the first sources: real pairs before scenes, and never masks alone.
         self._shares.reverse()
         _, sources, shares, _ = zip(*sorted(self._shares, key=lambda each: not each.has_targets), strict=True)
         rate = min(config.removal_rate, 1 - sum(each.share for each in self._shares if not each.has_targets))
         self.stream = TrainingStream(sources, shares, replace(config, removal_rate=max(0, rate)), seed)
-
-    def _opened(self, path: str) -> Folder:
-        return open_folder(Path(path), self.config.skip_unpaired)
 
     def _add_scenes(self, assets: Assets, folder: Folder | None) -> None:
         config, world = self.config, self.config.scenes.world
@@ -111,7 +112,3 @@ class TrainingData:
         source = Shuffled(samples, kinds, self.seed, self.config.scenes.world == PHOTOGRAPHIC.name)
         self.seen.append(record)
         self._shares.append(_Share(record["name"], source, share, samples.has_targets))
-
-    def _further_test(self, path: str) -> HeldOut:
-        folder = self._opened(path)
-        return folder.held_out(folder.usual_split(folder.fingerprint in [data["fingerprint"] for data in self.seen]))

@@ -6,12 +6,11 @@ B x 3 x H x W floats in [0, 1], and masks B x 1 x H x W.
 
 from collections.abc import Mapping
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchmetrics import Metric
 
 from pacsrnet.errors import InputError
 from pacsrnet.parts import Part, build
@@ -164,13 +163,11 @@ class Added:
     """The user's torchmetrics, by name. Each is taken for one picture at a time."""
 
     def __init__(self, parts: Mapping[str, Part]) -> None:
-        self.metrics = {name: build(f"metrics.{name}", part, Metric).eval() for name, part in parts.items()}  # type: ignore[type-abstract]
-        self.arrows = {name: _ARROWS[metric.higher_is_better] for name, metric in self.metrics.items()}
-
-    def tried(self) -> "Added":
-        """So that one which cannot work stops a run at its start."""
-        self(*torch.rand(2, 1, 3, SIZE, SIZE, generator=torch.Generator().manual_seed(0)))
-        return self
+        self.metrics: dict[str, Any] = {n: build(f"metrics.{n}", p, torch.nn.Module).eval() for n, p in parts.items()}
+        arrows = {True: "↑", False: "↓", None: ""}
+        self.arrows = {name: arrows[getattr(each, "higher_is_better", None)] for name, each in self.metrics.items()}
+        if parts:
+            self(*torch.rand(2, 1, 3, SIZE, SIZE, generator=torch.Generator().manual_seed(0)))  # Fail before training.
 
     @torch.no_grad()
     def __call__(self, result: Tensor, target: Tensor) -> dict[str, Weighted]:
@@ -187,6 +184,3 @@ class Added:
                 raise InputError(f"metrics.{name} must give one number for a result and its target: {error}") from error
             measured[f"all.{name}"] = Weighted(torch.stack(values), torch.stack(values).isfinite())
         return measured
-
-
-_ARROWS = {True: "↑", False: "↓", None: ""}

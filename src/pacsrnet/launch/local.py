@@ -164,10 +164,8 @@ class _Pool:
         environment = os.environ | slot.environment(run.config)
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.job.source), os.environ.get("PYTHONPATH")]))
         environment |= {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1", LIFELINE: str(self.lifeline[0])}
-        with nullcontext() if self.alone else (run.path / _LOG_FILE).open("ab") as output:
-            process = subprocess.Popen(
-                command, env=environment, stdout=output, stderr=output, pass_fds=self.lifeline[:1]
-            )
+        with nullcontext() if self.alone else (run.path / _LOG_FILE).open("ab") as file:
+            process = subprocess.Popen(command, env=environment, stdout=file, stderr=file, pass_fds=self.lifeline[:1])
         self.children.append(_Child(run, slot, process))
 
     def _end(self, child: _Child) -> None:
@@ -181,7 +179,7 @@ class _Pool:
         self.steps[run.label] = run.config.train.max_steps
         if run.state() == "finished":
             if not self.alone:
-                self._say(run, f"Finished, with {progress(run)[2]:.2f} dB on validation.")
+                self._say(run, f"Finished, with {db:.2f} dB on validation." if (db := progress(run)[2]) else "Done.")
             return
         if not run.record().get("error"):
             where = "" if self.alone else f" See {run.path / _LOG_FILE}."

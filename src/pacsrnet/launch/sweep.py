@@ -52,7 +52,7 @@ class Sweep:
 
 def checked(config: Config, built: dict[str, TrainingData]) -> Identity:
     """Try the starting weights, the loss, the optimiser and the metrics, and check the data unless it is `built`."""
-    Added(config.metrics).tried()
+    Added(config.metrics)
     with seeded_objective(config) as objective, torch.no_grad():
         if config.train.init_from:
             start_from(config, objective.network)

@@ -10,12 +10,9 @@ from torch import Tensor, nn
 
 from pacsrnet.errors import InputError
 
-_WORTHWHILE = 1000
-"""Values in a tensor."""
-
 
 def saved_without_frozen(make: Callable[[], nn.Module]) -> nn.Module:
-    """What `make` builds. Frozen weights that a second build does not repeat, as random ones, are saved whole."""
+    """What `make` builds. Frozen weights that a second build does not repeat, and small ones, are saved whole."""
     module = make()
     if frozen := _checksums(module):
         with torch.random.fork_rng(devices=[]):
@@ -31,7 +28,7 @@ def _checksum(tensor: Tensor) -> int:
 
 def _checksums(module: nn.Module) -> dict[str, int]:
     parameters = module.named_parameters(remove_duplicate=False)
-    return {name: _checksum(p) for name, p in parameters if not p.requires_grad and p.numel() >= _WORTHWHILE}
+    return {name: _checksum(p) for name, p in parameters if not p.requires_grad and p.numel() >= 1000}
 
 
 def _leave_out(given: dict[str, int], _: nn.Module, state: dict[str, Tensor], prefix: str, __: Any) -> None:

@@ -25,8 +25,9 @@ class RemovalModule(nn.Module):
         self.stride, self.window, self.size_multiple = config.stride, config.window, config.size_multiple
         self.stem = stem(6 + 1, widths[0], config.stride)
         self.ratio = linear(3, widths[0]) if config.light_ratio else None
-        guided = enumerate(widths) if config.prompt_aware and config.guidance else ()
-        self.guidance = nn.ModuleList(linear(_at(scale, config.prompt_widths), width) for scale, width in guided)
+        guided = range(len(widths)) if config.prompt_aware and config.guidance else ()
+        self.guided_by = [min(scale, len(config.prompt_widths) - 1) for scale in guided]  # A locator may have fewer.
+        self.guidance = nn.ModuleList(map(linear, (config.prompt_widths[scale] for scale in self.guided_by), widths))
         self.body = UNet(widths, config.removal_depths, block)
         self.maps = [3, 3, 3, int(config.light_ratio), 4 * config.mending]
         self.head = nn.Conv2d(widths[0], sum(self.maps) * config.stride**2, 3, padding=1)
@@ -41,7 +42,10 @@ class RemovalModule(nn.Module):
         if self.ratio is not None:
             ratio = light_ratio(image, mask)
             stream = stream + self.ratio(ratio)
-        guidance = [_fitted(layer(_at(scale, features)), stream, scale) for scale, layer in enumerate(self.guidance)]
+        guidance = [layer(features[scale]) for scale, layer in zip(self.guided_by, self.guidance, strict=True)]
+        for scale, each in enumerate(guidance):
+            size = stream.shape[2] // 2**scale, stream.shape[3] // 2**scale
+            guidance[scale] = each if each.shape[2:] == size else F.interpolate(each, size, mode="bilinear")
         stream = self.body(stream, guidance, self._shuffles(stream, seeds))[0]
 
         # A shadow multiplies light, so the head gives a log gain. Its masked part has sharp edges for free.
@@ -60,16 +64,6 @@ class RemovalModule(nn.Module):
             return []
         plan = [((finest.shape[2] >> scale, finest.shape[3] >> scale), len(stage)) for scale, stage in stages]
         return shuffles(finest.new_zeros(len(finest)).long() if seeds is None else seeds, plan, self.window)
-
-
-def _at(scale: int, by_scale: Sequence[Any]) -> Any:
-    """Another locator may have fewer scales. Its coarsest then serves the rest."""
-    return by_scale[min(scale, len(by_scale) - 1)]
-
-
-def _fitted(maps: Tensor, finest: Tensor, scale: int) -> Tensor:
-    size = finest.shape[2] // 2**scale, finest.shape[3] // 2**scale
-    return maps if maps.shape[2:] == size else F.interpolate(maps, size, mode="bilinear")
 
 
 def light_ratio(image: Tensor, mask: Tensor) -> Tensor:

@@ -11,15 +11,9 @@ from pacsrnet.evaluation.scores import Scores
 Results = Mapping[str, Mapping[int, Scores]]
 """By label, then by seed. A label without seeds is a method whose runs failed."""
 _ROW_NAMES = {"subject": "subject mask", "shadow_dot": "dot on shadow", "no_mask": "mask-free"}
-_PAPER_NAMES = {
-    "full": "PACSRNet",
-    "removal_only": "PACSRNet†",
-    "no_sfi": "w/o SFI",
-    "no_sparse": "w/o sparse attention",
-    "no_guidance": "w/o guidance",
-    "input": "Input",
-    **{name.lower(): name for name in ("BMNet", "HomoFormer", "Inpaint4Shadow", "ShadowDiffusion", "ShadowFormer")},
-}
+_PAPER_NAMES = {"full": "PACSRNet", "removal_only": "PACSRNet†", "input": "Input"}
+_PAPER_NAMES |= {"no_sfi": "w/o SFI", "no_sparse": "w/o sparse attention", "no_guidance": "w/o guidance"}
+_PAPER_NAMES |= {n.lower(): n for n in ("BMNet", "HomoFormer", "Inpaint4Shadow", "ShadowDiffusion", "ShadowFormer")}
 
 
 def paper_name(label: str, scores: Iterable[Scores] = ()) -> str:

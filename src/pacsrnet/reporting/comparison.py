@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from matplotlib.figure import Figure
 
@@ -15,21 +14,11 @@ from pacsrnet.reporting.captions import Results, every, paper_name
 from pacsrnet.reporting.entries import Entry, chosen_samples, find_samples
 from pacsrnet.reporting.plates import Picture, plain
 from pacsrnet.reporting.table import Column, Number, Row, Table, latex_document
-from pacsrnet.reporting.tables import (
-    SETTINGS,
-    ablation_tables,
-    across,
-    from_base,
-    published,
-    ranking,
-    score_tables,
-)
-
-Kind = Literal["methods", "grid", "ablation"]
+from pacsrnet.reporting.tables import SETTINGS, ablation_tables, across, from_base, published, ranking, score_tables
 
 
 def write_comparison(
-    folder: Path, name: str, results: Results, kind: Kind, notes: Sequence[str] = (), /, **further: Results
+    folder: Path, name: str, results: Results, kind: str, notes: Sequence[str] = (), /, **further: Results
 ) -> list[Table]:
     """Write NAME.md, .tex and .csv, and a LaTeX fragment and a CSV file for each table. Returns our tables.
 
@@ -104,7 +93,7 @@ def write_side_by_side(folder: Path, name: str, runs: Mapping[str, Path], trust:
     if not (samples := [each.sample for each in shown])[0].has_target:
         raise InputError("the data has no shadow-free pictures.")
     results = {paper_name(label, [entry.scores]): entry.results(held_out, samples) for label, entry in alike.items()}
-    for plate, ending in zip(figures.side_by_side(results, shown), ("side-by-side", "errors"), strict=True):
+    for plate, ending in zip(figures.side_by_side(results, shown, False), ("side-by-side", "errors"), strict=True):
         _write_figure(folder / f"{name}-{ending}", plate.picture(pdf=True))
 
 

@@ -149,9 +149,7 @@ def _zoom(shown: Shown, errors: Sequence[np.ndarray]) -> tuple[float, float, flo
     return x / width, y / height, side / min(height, width)
 
 
-def side_by_side(
-    results: Mapping[str, Sequence[np.ndarray]], shown: Sequence[Shown], native: bool = False
-) -> list[Plate]:
+def side_by_side(results: Mapping[str, Sequence[np.ndarray]], shown: Sequence[Shown], native: bool) -> list[Plate]:
     """Figure 7 and its error maps, from each method's result for each sample."""
     pictures, errors = [], []
     for each, own in zip(shown, zip(*results.values(), strict=True), strict=True):

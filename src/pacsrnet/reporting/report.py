@@ -173,9 +173,7 @@ def _recorded(folder: Path, names: Iterable[str]) -> dict[str, list[str]]:
         raise InputError(f"{folder} is a file. Name a folder for the report.")
     record: dict[str, Any] = read_json(folder / RECORD) if (folder / RECORD).is_file() else {"format": REPORT}
     check_format(folder / RECORD, record, REPORT)
-    files = {
-        name: each for name, each in record.get("files", {}).items() if re.fullmatch(r"(figures/)?\w[\w.-]*", name)
-    }
+    files = {name: ids for name, ids in record.get("files", {}).items() if re.fullmatch(r"(figures/)?\w[\w.-]*", name)}
     way_out = "A report did not write it, or it was edited since. Move it, or name another folder with -o."
     for name in names:
         refuse_overwrite(folder / name, way_out, lambda path: file_digest(path) in files.get(name, ()))  # noqa: B023

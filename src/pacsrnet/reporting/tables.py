@@ -20,7 +20,8 @@ REMOVAL = {f"{r}.{key}": replace(column, group=_REGIONS[r]) for r in _REGIONS fo
 MASKS = {"iou": Column("IoU", 3, "↑"), "bce": Column("BCE", 4, "↓"), "collateral": Column("Collateral", 3, "↓")}
 COSTS = [Column("Params (M)", 2), Column("MACs (G)", 1)]
 RANKS = "The best is bold and the second underlined."
-UNITS = "RMSE is the mean absolute error in Lab, as in the field's scoring script. MACs are for one 256x256 picture."
+_RMSE = "RMSE is the mean absolute error in Lab, as in the field's scoring script."
+UNITS = f"{_RMSE} MACs are for one 256x256 picture."
 SETTINGS = {"true_mask": "with the true mask", "end_to_end": "end to end"}
 _PICTURE, _IOU = {f"all.{key}": column for key, column in METRICS.items()}, {"iou": MASKS["iou"]}
 _BLOCKS = {"true_mask": "given the true mask", "result": "given the true mask", "no_mask": "without a mask"}
@@ -64,9 +65,9 @@ def _row(label: str, seeds: Seeds, prompt: str, cells: Sequence[Cell], interval_
     return Row(label + name, cells, None if apart else block, block, paper_name(label, seeds.values()) + name)
 
 
-def _ranked_apart(rows: Sequence[Row]) -> list[str]:
+def _ranks(rows: Sequence[Row]) -> str:
     blocks = sorted({row.block for row in rows})
-    return [f"These kinds of row are ranked apart: {', '.join(blocks)}."] * (len(blocks) > 1)
+    return RANKS + f" These kinds of row are ranked apart: {', '.join(blocks)}." * (len(blocks) > 1)
 
 
 def _table(title: str, results: Results, columns: Sequence[Column], rows: Sequence[Row], *lines: str) -> Table:
@@ -79,13 +80,12 @@ def _table(title: str, results: Results, columns: Sequence[Column], rows: Sequen
 
 
 def _removal(results: Results) -> Table:
-    first, lines, rows = every(results)[0], [RANKS, UNITS], []
+    first, lines, rows = every(results)[0], [UNITS], []
     measured = with_added(REMOVAL, results, "All")
     for label, seeds in results.items():
         for prompt in _prompts(seeds) or ["result"]:
             cells = means(seeds, prompt, measured) if seeds else ["failed", *[None] * (len(measured) - 1)]
             rows.append(_row(label, seeds, prompt, [*cells, *costs(seeds)], "all.psnr"))
-    lines += _ranked_apart(rows)
     if any(_prompts(seeds) == ["true_mask"] for seeds in results.values()):
         lines.append("A network with no prompt named is given the true mask.")
     if any(scores.has_own_target(prompt) for scores in every(results) for prompt in scores.rows):
@@ -93,7 +93,8 @@ def _removal(results: Results) -> Table:
     lines += [f"{n} pictures with no {r} region are left out of its means." for r, n in first.left_out.items() if n]
     untouched = Row("input", [*means({0: first}, "input", measured), None, None, None], None, "input", "Input")
     columns = [*measured.values(), *COSTS, Column("All PSNR interval", 2, printed=False)]
-    return _table("Shadow removal", results, columns, [untouched, *sorted(rows, key=lambda row: row.block)], *lines)
+    rows.sort(key=lambda row: row.block)
+    return _table("Shadow removal", results, columns, [untouched, *rows], _ranks(rows), *lines)
 
 
 def _masks(results: Results) -> Table:
@@ -136,7 +137,7 @@ def across(test_sets: Sequence[Results], name: str) -> Table:
         keys = with_added(_PICTURE, results) | _IOU
         columns += [(results, key, replace(column, group=title)) for key, column in keys.items()]
         warnings = [f"On {title}: {note}" for note in notes(results) if note.kind == "warning"]
-        lines += [f"{title}: {describe(first)}.", *warnings]
+        lines += [f"Test set {number} is {describe(first)}.", *warnings]
     rows = []
     for label in dict.fromkeys(label for results in test_sets for label in results):
         seeds = dict(enumerate(scores for results in test_sets for scores in results.get(label, {}).values()))
@@ -145,7 +146,7 @@ def across(test_sets: Sequence[Results], name: str) -> Table:
             rows.append(_row(label, seeds, prompt, cells, ""))
     untouched = [means({0: every(results)[0]}, "input", [key])[0] for results, key, _ in columns]
     shared = set.intersection(*({note for note in notes(each) if note.kind == "fact"} for each in test_sets))
-    said = [*map(Note, [RANKS, *_ranked_apart(rows), *lines]), *(n for n in notes(test_sets[0]) if n in shared)]
+    said = [*map(Note, [_ranks(rows), _RMSE, *lines]), *(n for n in notes(test_sets[0]) if n in shared)]
     rows = [Row("input", untouched, None, "input", "Input"), *sorted(rows, key=lambda row: row.block)]
     table = Table(name, "All regions on each test set", "Method", [column for *_, column in columns], rows, said)
     return table.only([n for n in range(len(columns)) if any(row.cells[n] for row in rows)])
@@ -221,7 +222,7 @@ def ablation_tables(results: Results, comparable: Results, name: str) -> list[Ta
     lines = [f"Scores are of all regions. {RANKS}", UNITS]
     lines += [f"Differences from {paper_name(next(iter(results)))} are paired by seed, with t-intervals."]
     lines += [f"{v} was scored on another test set, so it is left out." for v in results if results[v] != comparable[v]]
-    tables, reference = [], dict(enumerate(every(results)[:1]))
+    tables, reference, said = [], dict(enumerate(every(results)[:1])), [*map(Note, lines), *notes(comparable)]
     for setting, words in SETTINGS.items():
         keys = with_added(_PICTURE, results) | (_IOU if setting == "end_to_end" else {})
         rows = [Row("input", [None, *means(reference, "input", keys), *[None] * 4], None, "input", "Input")]
@@ -237,7 +238,5 @@ def ablation_tables(results: Results, comparable: Results, name: str) -> list[Ta
         columns = [Column("Seeds"), *keys.values(), *COSTS]
         columns += [Column("PSNR difference", 2, signed=True), Column("95% interval", 2, signed=True)]
         title = f"Ablations {words}" + "".join(f" on {describe(scores)}" for scores in reference.values())
-        tables.append(
-            Table(f"{name}-{setting}", title, "Variant", columns, rows, [*map(Note, lines), *notes(comparable)])
-        )
+        tables.append(Table(f"{name}-{setting}", title, "Variant", columns, rows, said))
     return tables

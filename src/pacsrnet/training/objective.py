@@ -71,9 +71,7 @@ class Objective(nn.Module):
             most = int(relit.sum())  # These terms are means over all that they get, so they must get no other sample.
         if most < count:  # DDP needs every weight used, so one sample always runs.
             chosen = relit.byte().argsort(descending=True, stable=True)[: max(1, most)]
-            image, target, seeds, relit, mask = (
-                each.index_select(0, chosen) for each in (image, target, seeds, relit, mask)
-            )
+            image, target, seeds, relit, mask = (x.index_select(0, chosen) for x in (image, target, seeds, relit, mask))
             # Indexed as B x H x W x C, so that the gradients stay channels-last.
             features = [maps.permute(0, 2, 3, 1).index_select(0, chosen).permute(0, 3, 1, 2) for maps in features]
 

@@ -2,18 +2,16 @@
 
 import inspect
 import math
-from typing import Any
 
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from pacsrnet.config.schema import TrainConfig
-from pacsrnet.errors import InputError
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.prompt_aware import PromptAwareModule
 from pacsrnet.models.removal import RemovalModule
-from pacsrnet.parts import Part, T, build, find_class
+from pacsrnet.parts import build, find_class
 
 _MATRICES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.MultiheadAttention)
 
@@ -44,7 +42,7 @@ def make_optimizer(network: PACSRNet, train: TrainConfig, fused: bool = True) ->
         own = {key: part[key] for key in ("lr", "weight_decay") if key in part}
         groups = [hidden, others] if train.weight_decay else [others | {"params": parameters}]  # Some take only one.
         groups = [group | own for group in groups if group["params"]]
-        return _built("train.optimizer", {"lr": rate} | part, torch.optim.Optimizer, groups)
+        return build("train.optimizer", {"lr": rate} | part, torch.optim.Optimizer, groups)
     if train.optimizer == "adamw":
         return torch.optim.AdamW([hidden, others], fused=fused)
 
@@ -60,16 +58,7 @@ def make_schedule(optimizer: torch.optim.Optimizer, train: TrainConfig, steps: i
         return LambdaLR(optimizer, lambda step: rate_share(step, steps, train))
     takes = inspect.signature(find_class("train.schedule", part, LRScheduler)).parameters
     known = {"T_max": steps, "total_steps": steps, "max_lr": optimizer.param_groups[0]["lr"]}
-    return _built("train.schedule", {key: known[key] for key in known if key in takes} | part, LRScheduler, optimizer)
-
-
-def _built(key: str, part: Part, kind: type[T], first: Any) -> T:
-    try:
-        return build(key, part, kind, first)
-    except InputError:
-        raise
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{key} refuses its settings: {error}") from error
+    return build("train.schedule", {key: known[key] for key in known if key in takes} | part, LRScheduler, optimizer)
 
 
 def rate_share(step: int, steps: int, train: TrainConfig) -> float:

@@ -18,7 +18,7 @@ _MODULES = {"locator": "prompt_aware", "removal": "removal"}
 def start_from(config: Config, network: PACSRNet) -> tuple[Weights, list[str]]:
     """Load the parts that are of one class in both networks, and name them. It may import what the run does."""
     file = weights_file(config.train.init_from)
-    weights = released(config.model.removal, file) or load_weights(file, trust=config.outside_modules())
+    weights = released(config.model, file) or load_weights(file, trust=config.outside_modules())
     theirs, ours = (each.effective_settings() for each in (replace(config, model=weights.network.config), config))
     shared = [name for name in _MODULES if theirs.get(key := f"model.{name}.{TARGET}", "") == ours.get(key)]
     apart = [f"model.{name}" for name in _MODULES if name not in shared]

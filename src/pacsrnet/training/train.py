@@ -82,7 +82,7 @@ def train(config: Config, run_dir: Path | None = None, choice: Choice = "refuse"
         return run
 
     request, step = StopRequest(), 0 if run.trains_again else run.resume_step()
-    attempt = Attempt(run, module, data, hardware, request, Added(config.metrics).tried(), run.trained)
+    attempt = Attempt(run, module, data, hardware, request, Added(config.metrics), run.trained)
     with request.listening():
         if not leads:
             attempt.fit(step)

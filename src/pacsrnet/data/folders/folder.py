@@ -148,9 +148,7 @@ class Folder:
                 f"{self.root} has no {split} split ({self.counts()}). {why}; `--split all` scores whatever there is."
             )
         uses = Counter(pair.name for pair in pairs)
-        return Pairs(
-            [replace(pair, name=f"{pair.split}_{pair.name}") if uses[pair.name] > 1 else pair for pair in pairs]
-        )
+        return Pairs([replace(p, name=f"{p.split}_{p.name}") if uses[p.name] > 1 else p for p in pairs])
 
     def held_out(self, split: str) -> HeldOut:
         source, fingerprint = {"path": str(self.path.resolve())}, self.digest_of(self.indices(split))

@@ -22,9 +22,7 @@ from pacsrnet.prompts.geometry import deepest_path, deepest_point
 SIZES = {"test": 900, "val": 1_000, "train": 10_000}
 
 
-def build_pcsrd(
-    path: Path, out: Path, seed: int = 0, repeat: Path | None = None, skip_broken: bool = False
-) -> Manifest:
+def build_pcsrd(path: Path, out: Path, seed: int, repeat: Path | None = None, skip_broken: bool = False) -> Manifest:
     """Write PCSRD to `out`, in the DESOBAv2 layout. Run again, it finishes an interrupted build."""
     original = Manifest.read(repeat) if repeat else None
     if out.resolve().is_relative_to(path.resolve()):

@@ -17,7 +17,6 @@ from pacsrnet.files import read_text
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.weights import Usage, Weights, require_finite
-from pacsrnet.parts import Part, module_of
 
 RELEASES: dict[str, dict[str, Any]] = yaml.safe_load(read_text(Path(__file__).with_name("releases.yaml")))
 
@@ -93,7 +92,7 @@ def convert(method: str, path: Path) -> Weights:
     return Weights(network.eval(), Usage([], 256), {"name": method, "converted_from": path.name, "sha256": digest})
 
 
-def released(removal: Part, path: Path) -> Weights | None:
+def released(model: ModelConfig, path: Path) -> Weights | None:
     """The weights in a file from a baseline's own code. None if the file is ours, or the network is no baseline."""
-    package, _, method = module_of(removal).rpartition(".")
-    return convert(method, path) if package == __package__ and path.suffix not in (".safetensors", ".ckpt") else None
+    method = model.baseline.lower()
+    return convert(method, path) if method and path.suffix not in (".safetensors", ".ckpt") else None
