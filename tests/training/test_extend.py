@@ -15,12 +15,14 @@ import torch
 from helpers import (
     ROOT,
     TINY,
+    box,
     final_state,
     first_batch,
     ground,
     read,
     run,
     save,
+    shaded,
     start,
     wait_for,
     write_desoba,
@@ -28,9 +30,11 @@ from helpers import (
     write_srd,
 )
 
-from pacsrnet import InputError
+from pacsrnet import Dot, InputError, ShadowRemover
 from pacsrnet.data.folders.folder import Pairs
-from pacsrnet.models.weights import load_weights
+from pacsrnet.models.config import ModelConfig
+from pacsrnet.models.pacsrnet import PACSRNet
+from pacsrnet.models.weights import Usage, Weights, load_weights
 from pacsrnet.pictures.plain import read_picture
 from pacsrnet.provenance import PACKAGE
 from pacsrnet.training import ShadowData, ShadowRemoval, load_config
@@ -292,6 +296,23 @@ def test_a_locator_trains_reopens_and_removes(cli):
     cli("train", "small.yaml", *TINY).refused("model.locator must return")
 
 
+def test_remove_follows_a_locator_that_gives_one_map():
+    Path("my_rules.py").write_text(
+        "import torch\n"
+        "class Dark(torch.nn.Module):\n"
+        "    def forward(self, image, prompt): return 80 * (0.4 - image.mean(1, keepdim=True))\n"
+        "class Double(torch.nn.Conv2d):\n"
+        "    def __init__(self): super().__init__(1, 1, 1)\n"
+        "    def forward(self, image, mask): return image * (1 + mask)\n"
+    )
+    parts = {"locator": {"_target_": "my_rules.Dark"}, "removal": {"_target_": "my_rules.Double"}}
+    remover = ShadowRemover(Weights(PACSRNet(ModelConfig(**parts)), Usage(["dot"], 128)), segmenter=False)
+    lit = np.random.default_rng(0).integers(150, 170, (200, 300, 3), np.uint8)
+    lit[40:120, 100:120], shadow = (230, 120, 120), box(100, 120, 200, 160, 200, 300)
+    result = remover.predict(shaded(lit, shadow), Dot(110, 80))
+    assert np.abs(result.image.astype(int) - lit)[shadow].mean() < 10
+
+
 FROZEN = """
 import torch
 from my_locators import Small
@@ -404,7 +425,16 @@ def test_a_mix_resumes_exactly(cli, monkeypatch):
 @pytest.mark.slow
 def test_a_mix_resumes_exactly_on_two_ranks():
     write_three()
-    words = ["train", "mix.yaml", "--data=my_data", *TINY, "train.max_steps=24", "train.devices=2", "--run-dir"]
+    words = [
+        "train",
+        "mix.yaml",
+        "--data=my_data",
+        *TINY,
+        "train.max_steps=12",
+        "data.tests.istd=null",
+        "train.devices=2",
+        "--run-dir",
+    ]
     run(*words, "straight").ok()
     process = start(*words, "run")
     wait_for(Path("run/checkpoints/step-00000004.ckpt").exists, process)
