@@ -631,6 +631,25 @@ def test_on_a_phone_one_finger_uses_the_tool_and_two_move_the_photo(tabs):
     assert tab.flags() == steps and tab.page.evaluate("[scrollY, visualViewport.scale]") == [0, 1]
 
 
+@in_both
+@pytest.mark.xfail(strict=True, reason="a kept area's soft edge depends on the photo's size alone")
+def test_a_keep_dab_on_a_large_photo_stays_near_its_ring(tabs):
+    photo = np.full((1500, 2000, 3), 200, np.uint8)
+    photo[700:800, 900:1100] = 90
+    tab = tabs().open(save("large.jpg", photo))
+    tab.page.click("#zoom")
+    tab["Brush"].click()
+    tab.page.fill("#size", "160")
+    before = tab.use("Brush", (930, 750), (1070, 750)).pixels("mask")
+    tab["Keep"].click()
+    tab.page.fill("#size", "8")
+    tab.use("Keep", (999.5, 749.5))  # The corner of that pixel, since Firefox rounds the pointer.
+    expect(tab.page.locator("#cursor")).to_have_attribute("r", "4")
+    after = tab.pixels("mask")
+    assert before[750, 1000] and not after[750, 997:1004].any()
+    assert np.hypot(*(np.argwhere(before != after) - (750, 1000)).T).max() <= 4 + 3
+
+
 def test_a_twelve_megapixel_heic_is_edited_at_full_size(tabs, remover):
     path = ROOT / "tests/files/12-megapixels.heic"
     tab = tabs().open(path)
@@ -690,6 +709,19 @@ def test_only_subjects_wait_for_the_segmenter_and_clicks_correct_their_outline(t
         assert tab.flags()[6] == "--add" and tab.outlined(BALL)
         cli(*(command := tab.command())).ok()
         assert Path(command[-1]).read_bytes() == tab.download().path().read_bytes()
+
+
+def test_a_subject_without_a_shadow_is_no_step_until_its_outline_is_corrected(tabs, segmenting):
+    def missed(route):
+        route.fulfill(json=route.fetch().json() | {"patch": None, "missed": True, "notices": [{"kind": "no_shadow"}]})
+
+    with serving(segmenting) as address:
+        tab = tabs(address).open()
+        tab.page.route("**/result", missed, times=1)
+        assert tab.use("Subject", VASE).flags() == [] and tab.outlined(VASE) and tab.points_at(VASE)
+        expect(tab.status).to_contain_text("Add or Subtract")
+        steps = tab.use("Add", CONE).flags()
+        assert steps == ["--dot", "{},{}".format(*VASE), "--add", "{},{}".format(*CONE)]
 
 
 def test_the_example_is_read_at_once_and_taps_outline_its_subjects(tabs, segmenting, monkeypatch):
