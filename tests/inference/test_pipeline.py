@@ -10,13 +10,13 @@ import pytest
 from helpers import ROOT, box, shaded
 from PIL import Image
 
-from pacsrnet import AllShadows, Dot, InputError, Settings, ShadowMask, SubjectMask
+from pacsrnet import Add, AllShadows, Dot, InputError, Keep, Settings, ShadowDot, ShadowMask, SubjectMask, Subtract
 from pacsrnet.inference.finish.patch import finish
 from pacsrnet.inference.finish.relight import Relit
 from pacsrnet.inference.finish.traces import evened
-from pacsrnet.inference.locate.extent import settled
+from pacsrnet.inference.locate.extent import apart_from_shade, completed
 from pacsrnet.inference.locate.locator import Locator
-from pacsrnet.inference.locate.segmenter import Candidate, OnBackground, whole_subject
+from pacsrnet.inference.locate.segmenter import Outline
 from pacsrnet.inference.network import Maps
 from pacsrnet.pictures.regions import distance_to
 from pacsrnet.pictures.view import View
@@ -100,8 +100,22 @@ def test_a_setting_out_of_range_is_named(wrong):
         Settings(**wrong)
 
 
-def with_segmenter(remover, monkeypatch, answer):
-    monkeypatch.setattr(remover, "segmenter", SimpleNamespace(read=lambda photo: lambda *_: answer))
+def with_segmenter(remover, monkeypatch, *masks):
+    """It answers with those of the masks that lie under the first point."""
+    height, width = masks[0].shape
+    view = View(0, 0, width, height, width, height)
+
+    def ask(points):
+        x, y = points[0].astype(int)
+        return [
+            Outline(view, np.float32(mask * 20 - 10)) for mask in [m for m in masks if m[y, x]] or [masks[0] & False]
+        ]
+
+    monkeypatch.setattr(remover, "segmenter", SimpleNamespace(read=lambda photo: ask))
+
+
+def iou(first, second):
+    return (first & second).sum() / (first | second).sum()
 
 
 def test_a_dot_on_the_ground_or_on_a_shadow_changes_nothing_and_says_so(remover, monkeypatch):
@@ -114,7 +128,7 @@ def test_a_dot_on_the_ground_or_on_a_shadow_changes_nothing_and_says_so(remover,
 
 
 def test_a_fall_back_from_the_segmenter_is_said(remover, monkeypatch):
-    with_segmenter(remover, monkeypatch, None)
+    with_segmenter(remover, monkeypatch, SHADOW)
     result = remover.predict(read("scene.jpg"), Dot(175, 200))
     assert result.notices == ("The segmenter found no subject for the dot at 175,200, so a rougher guess was used.",)
     assert not result.missed
@@ -123,40 +137,83 @@ def test_a_fall_back_from_the_segmenter_is_said(remover, monkeypatch):
     assert (result.mask[SHADOW] >= 0.5).mean() > 0.9
 
 
-def offer(height, score, stability):
-    """A candidate of that many rows. One of 100 rows fills the picture."""
-    return Candidate(
-        box(0, 0, 100, 100, 100, 100) if height == 100 else box(40, 10, 50, 10 + height, 100, 100), score, stability
-    )
+TOP = SUBJECT & (np.indices(SUBJECT.shape)[0] < 205)
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "rows"),
-    [
-        ([(10, 0.85, 0.93), (40, 0.2, 0.72)], [(42, 0.1, 0.9)], 40),  # A shirt, and the person.
-        ([(10, 0.95, 0.95), (40, 0.3, 0.85)], [(42, 0.9, 0.9)], 42),
-        ([(5, 0.97, 0.97), (40, 0.03, 0.34)], [(60, 0.94, 0.93)], 60),  # A badge, and at second asking its wearer.
-        ([(20, 0.92, 0.94), (50, 0.3, 0.7)], [(50, 0.86, 0.94)], 20),  # A subject, and the subject with its shadow.
-        ([(20, 0.95, 0.95), (100, 0.99, 0.99)], None, 20),  # A clear object on the ground needs no second asking.
-    ],
-)
-def test_the_whole_subject_is_chosen_from_the_segmenters_answers(first, second, rows):
-    def ask(points):
-        return [offer(*each) for each in (first if len(points) == 1 else second)]
-
-    assert whole_subject(ask, np.array([[45.0, 12.0]])).mask.any(axis=1).sum() == rows
+def test_the_answer_with_the_firmest_shadow_is_the_subject(remover, monkeypatch):
+    with_segmenter(remover, monkeypatch, TOP, SUBJECT, SUBJECT | SHADOW)
+    session = remover.open(read("scene.jpg"))
+    assert np.array_equal(session.select(Dot(175, 200)), SUBJECT)
+    result = session.predict(Dot(175, 200))
+    assert iou(result.mask > 0.5, SHADOW) > 0.8 and result.confidence > 0.7 and not result.notices
+    assert np.array_equal(result.image[result.subject], read("scene.jpg")[result.subject])
 
 
-def test_a_patch_of_the_ground_is_no_subject():
-    with pytest.raises(OnBackground):
-        whole_subject(lambda _: [offer(20, 0.5, 0.3), offer(100, 0.99, 0.99)], np.array([[45.0, 12.0]]))
-    assert whole_subject(lambda _: [offer(0, 0.9, 0.9)], np.array([[45.0, 12.0]])) is None
+def test_a_subject_that_the_frame_cuts_is_one_and_a_slab_is_not(remover, monkeypatch):
+    y, x = np.nonzero(SUBJECT)
+    cut = np.s_[y.min() + 15 :, x.min() + 5 :]
+    with_segmenter(remover, monkeypatch, SUBJECT[cut])
+    assert remover.predict(read("scene.jpg")[cut], Dot.exact(SUBJECT[cut])).found
+    slab = box(100, 100, 200, 160, 300, 300)
+    paving = np.uint8(170 - 90 * (~slab & (distance_to(slab) < 2)))[..., None].repeat(3, axis=2)
+    with_segmenter(remover, monkeypatch, slab)
+    assert kinds(remover.predict(paving, Dot(150, 130))) == ["on_background"]
+
+
+def test_a_part_is_added_and_subtracted(remover, monkeypatch):
+    rest, (x, y) = SUBJECT & ~TOP, Dot.exact(SUBJECT & ~TOP).points[0]
+    with_segmenter(remover, monkeypatch, TOP, rest)
+    session, added = remover.open(read("scene.jpg")), [Dot(175, 200), Add(x, y)]
+    assert np.array_equal(session.select(added), SUBJECT)
+    assert not (less := session.select([*added, Subtract(x, y)]))[rest].any() and iou(less, TOP) > 0.9
+    [notice] = session.predict([*added, Add(x, y)]).notices
+    assert (notice.kind, notice.place) == ("no_change", (x, y))
+    with pytest.raises(InputError, match="needs a dot or line before it"):
+        session.predict(Add(x, y))
+
+
+def test_a_second_click_and_a_shadow_dot_on_lit_ground_change_nothing(remover, monkeypatch):
+    with_segmenter(remover, monkeypatch, SUBJECT)
+    session = remover.open(read("scene.jpg"))
+    once = session.predict(Dot(175, 200)).image
+    for again in (Dot(175, 210), SubjectMask(SUBJECT), ShadowDot(400, 60), ShadowDot(120, 320), ShadowDot(300, 275)):
+        result = session.predict([Dot(175, 200), again])
+        assert np.array_equal(result.image, once) and result.missed == (again,)
+
+
+def test_a_selected_subject_stays_through_earlier_and_later_steps(remover):
+    photo, part = read("scene.jpg"), SHADOW & (np.indices(SHADOW.shape)[1] > 300)
+    session, subject = remover.open(photo), SubjectMask(part)
+    assert (session.predict(AllShadows()).image[part] != photo[part]).mean() > 0.9
+    for prompts in ([AllShadows(), subject], [subject, AllShadows()]):
+        assert np.array_equal(session.predict(prompts).image[part], photo[part])
+    assert (session.predict([Keep(part), AllShadows()]).image[part] == photo[part]).all()
+
+
+def test_a_very_loose_brush_finds_the_shadow_inside_it(remover):
+    session, stroke = remover.open(read("scene.jpg")), distance_to(SHADOW) < 35
+    exact, loose = (np.float32(session.predict(ShadowMask(mask)).image) for mask in (SHADOW, stroke))
+    assert np.abs(loose - exact)[stroke].mean() < np.abs(session.photo.pixels - exact)[stroke].mean() / 4
+
+
+def test_an_unsteady_selection_is_doubtful(remover, monkeypatch):
+    shaky = Outline(View(0, 0, *SUBJECT.shape[::-1], *SUBJECT.shape[::-1]), np.float32(SUBJECT - 0.5), stability=0.3)
+    monkeypatch.setattr(remover, "segmenter", SimpleNamespace(read=lambda photo: lambda points: [shaky]))
+    result = remover.predict(read("scene.jpg"), Dot(175, 200))
+    assert result.found and result.confidence == 0.3 and kinds(result) == ["doubtful"] and not result.missed
+
+
+def test_shadow_that_an_outline_takes_in_leaves_no_dark_rim(remover, monkeypatch):
+    with_segmenter(remover, monkeypatch, wide := distance_to(SUBJECT) < 1.5)
+    photo, rim = read("scene.jpg"), wide & ~SUBJECT & SHADOW
+    result, exact = (remover.predict(photo, each).image[rim].mean() for each in (Dot(175, 200), SubjectMask(SUBJECT)))
+    assert result - photo[rim].mean() > 0.6 * (exact - photo[rim].mean()) > 5
 
 
 @pytest.mark.parametrize(
     ("beyond", "light", "claimed", "goes"),
     [
-        (box(60, 45, 100, 55, 100, 160), 0.3, 0.4, True),  # The head of a long shadow.
+        (box(60, 45, 100, 55, 100, 160), 0.3, 0.3, True),  # The head of a long shadow.
         (box(60, 45, 100, 55, 100, 160), 0.3, 0.02, False),  # A neighbour's shadow.
         (box(60, 0, 160, 100, 100, 160), 0.15, 0.6, False),  # A building's shade, which the network half believes in.
     ],
@@ -165,7 +222,7 @@ def test_shade_beside_a_shadow_joins_it_or_leaves_as_a_whole(beyond, light, clai
     shadow, nothing = box(20, 45, 60, 55, 100, 160), np.zeros((100, 160), bool)
     picture = np.select([shadow, beyond], [0.3, light], 0.8).astype(np.float32)[..., None].repeat(3, axis=2)
     maps = Maps(*np.float32([shadow + claimed * beyond, shadow | beyond, nothing]))
-    mask = settled(picture, maps, maps, nothing) >= 0.5
+    mask = completed(maps) * apart_from_shade(picture, completed(maps), maps.shadow) >= 0.5
     assert mask[shadow].all() and mask[:, 65:][beyond[:, 65:]].mean() == pytest.approx(float(goes), abs=0.02)
 
 
@@ -200,7 +257,10 @@ def perfect(photo, lit, shadow=DISC, side=128):
 
 
 def finished(photo, lit, shadow=DISC, side=128, **settings):
-    result, patch = photo.copy(), finish(perfect(photo, lit, shadow, side), photo, None, False, Settings(**settings))
+    result, patch = (
+        photo.copy(),
+        finish(perfect(photo, lit, shadow, side), photo, shadow & False, False, Settings(**settings)),
+    )
     result[patch.place] = patch.pixels
     return result
 

@@ -71,7 +71,7 @@ def test_undo_and_redo_run_no_network_but_an_edited_mask_does(remover, scene, re
     assert calls
 
 
-def test_keep_undoes_earlier_prompts_with_a_soft_edge_and_not_later_ones(remover):
+def test_keep_undoes_earlier_prompts_with_a_soft_edge_and_not_a_later_brush(remover):
     shadow, kept = box(20, 30, 140, 70, 100, 160), box(0, 0, 80, 100, 100, 160)
     photo = shaded(np.full((100, 160, 3), 200, np.uint8), shadow)
     session = remover.open(photo)

@@ -1,6 +1,8 @@
 """Commands for people with a photo: remove, demo and export."""
 
 import argparse
+import atexit
+import gc
 import importlib.util
 import logging
 from contextlib import suppress
@@ -97,6 +99,9 @@ def _need(extra: str, *modules: str) -> None:
 
 def remove(args: argparse.Namespace) -> None:
     """Remove a shadow from a photo, or from each photo in a folder."""
+    gc.set_threshold(200_000)  # Importing torch and transformers makes many objects, and next to no garbage.
+    atexit.register(gc.freeze)
+    keep_freed_memory()
     from pacsrnet.inference.batch import PhotoFiles
 
     prompts: list[Any] = []

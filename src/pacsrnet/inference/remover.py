@@ -11,10 +11,11 @@ import numpy as np
 from pacsrnet.devices import choose_device
 from pacsrnet.errors import InputError, check_range
 from pacsrnet.files import real
-from pacsrnet.inference.finish.patch import Patch, finish, mixed, restored
+from pacsrnet.inference.finish.patch import Patch, finish, is_slight, kept_edge, mixed, restored
 from pacsrnet.inference.finish.relight import relight
-from pacsrnet.inference.locate.locator import Locator
-from pacsrnet.inference.locate.segmenter import NAME, OnBackground, Segment, Segmenter
+from pacsrnet.inference.locate.locator import Finding, Locator
+from pacsrnet.inference.locate.segmenter import NAME, Ask, Segmenter, core_of
+from pacsrnet.inference.locate.selection import Selection, edited, select
 from pacsrnet.inference.network import Network
 from pacsrnet.inference.result import Notice, NoticeKind, Result
 from pacsrnet.inference.settings import Settings
@@ -23,7 +24,10 @@ from pacsrnet.models.weights import Weights, load_weights
 from pacsrnet.pictures.decoding import PhotoSource, file_behind, mask_of, read_photo
 from pacsrnet.pictures.photo import Photo
 from pacsrnet.pictures.regions import Place, place_of
-from pacsrnet.prompts.kinds import KINDS, Keep, MaskPrompt, Prompt, ShadowMask, Stroke, SubjectMask
+from pacsrnet.prompts.kinds import KINDS, Dot, Keep, MaskPrompt, Prompt, ShadowMask, Stroke, SubjectMask
+
+_DOUBTFUL = 0.58
+"""A result of less confidence gets a notice."""
 
 
 class ShadowRemover:
@@ -99,10 +103,19 @@ class ShadowRemover:
 class _Step(NamedTuple):
     """What one pass of the pipeline did."""
 
-    key: Sequence[Hashable]
-    patch: Patch | None
+    patch: Patch | None = None
     subject: tuple[Place, np.ndarray] | None = None
     notices: Sequence[NoticeKind] = ()
+    confidence: float = 1
+
+
+class _Canvas(NamedTuple):
+    """The photo as the steps so far have left it."""
+
+    pixels: np.ndarray
+    mask: np.ndarray
+    subject: np.ndarray
+    kept: np.ndarray
 
 
 class Session:
@@ -110,14 +123,14 @@ class Session:
 
     def __init__(self, remover: ShadowRemover, photo: Photo) -> None:
         self.remover, self.photo, self._network = remover, photo, remover.network.exposed_for(photo.pixels)
-        self._segment: Segment | None = None
-        self._steps: list[_Step] = []
-        self._selections: dict[Hashable, np.ndarray | NoticeKind] = {}
+        self._ask: Ask | None = None
+        self._steps: list[tuple[Sequence[Hashable], _Step]] = []
+        self._selections: dict[Hashable, Selection] = {}
 
     def prepare(self) -> None:
         """Load the segmenter and let it read the photo, which the first dot or line would otherwise wait for."""
-        if self.remover.segmenter and not self._segment:
-            self._segment = self.remover.segmenter.read(self.photo.pixels)
+        if self.remover.segmenter and not self._ask:
+            self._ask = self.remover.segmenter.read(self.photo.pixels)
 
     def select(self, prompt: Prompt | Sequence[Prompt]) -> np.ndarray:
         """HxW booleans: the subjects, before their shadows are looked for. `predict` does not repeat this work."""
@@ -125,26 +138,10 @@ class Session:
         self.remover.check(prompts, 1)
         subject = np.zeros(self.photo.pixels.shape[:2], bool)
         for members in self._groups(prompts):
-            if prompts[members[0]].on == "subject":
-                selected = self._selection([self._checked(prompts[at], []) for at in members])
-                subject |= selected if isinstance(selected, np.ndarray) else False
+            group = [self._checked(prompts[at], []) for at in members if prompts[at].on in ("subject", "selection")]
+            if group and (selected := self._selected(group)) is not None and not _is_again(group, selected, subject):
+                subject |= selected
         return subject
-
-    def _selection(self, group: Sequence[Prompt]) -> np.ndarray | NoticeKind | None:
-        if isinstance(group[0], SubjectMask):
-            return np.asarray(group[0].mask)
-        if not (_selects(group[0]) and self.remover.segmenter):
-            return None
-        self.prepare()
-        assert self._segment
-        first, *edits = strokes = tuple(each for each in group if isinstance(each, Stroke))
-        if strokes not in self._selections:
-            try:
-                mask = self._segment(first.anchors(), edits)
-                self._selections[strokes] = "not_segmented" if mask is None else mask
-            except OnBackground:
-                self._selections[strokes] = "on_background"
-        return self._selections[strokes]
 
     def predict(self, prompt: Prompt | Sequence[Prompt], strength: float = 1.0) -> Result:
         """As `ShadowRemover.predict`. Leading prompts that earlier calls had are not run again."""
@@ -154,26 +151,36 @@ class Session:
         checked = [self._checked(each, notices) for each in prompts]
 
         # One after another, each prompt sees the picture without the earlier shadows, so overlaps go too.
-        pixels, mask, found = original.copy(), np.zeros(original.shape[:2], np.float32), False
-        subject = np.zeros(mask.shape, bool)
+        masks = (np.zeros(original.shape[:2], kind) for kind in (np.float32, bool, bool))
+        pixels, mask, subject, kept = canvas = _Canvas(original.copy(), *masks)
+        found, confidence = False, 1.0
         for index, members in enumerate(self._groups(prompts)):
             group = [checked[at] for at in members]
             key = [_key(each) for each in group]
-            if index >= len(self._steps) or self._steps[index].key != key:
-                self._steps[index:] = [self._step(key, group, pixels, mask)]
-            _, patch, selected, kinds = self._steps[index]
-            if patch:
-                pixels[patch.place], mask[patch.place] = patch.pixels, patch.mask
+            if index >= len(self._steps) or self._steps[index][0] != key:
+                self._steps[index:] = [(key, self._step(group, canvas))]
+            step = self._steps[index][1]
+            if step.patch:
+                pixels[step.patch.place], mask[step.patch.place] = step.patch.pixels, step.patch.mask
                 found |= not isinstance(group[0], Keep)
-            if selected:
-                subject[selected[0]] |= selected[1]
-            notices += [Notice.of(kind, prompts[at]) for kind in kinds for at in members]
+            if step.subject:  # It comes back from what earlier steps did to it.
+                place, selected = step.subject
+                subject[place] |= selected
+                changed = selected & (mask[place] > 0)
+                pixels[place][changed], mask[place][changed] = original[place][changed], 0
+            if isinstance(group[0], Keep):
+                kept |= np.asarray(group[0].mask)
+            confidence = min(confidence, step.confidence)
+            notices += [Notice.of(kind, prompts[at]) for kind in step.notices for at in members]
+            edits = [n for n in range(len(group)) if group[n].on == "selection"]
+            idle = [n for n in edits if self._selection(group[: n + 1]) is self._selection(group[:n])]
+            notices += [Notice.of("no_change", prompts[members[n]]) for n in idle]
         if strength < 1:
             changed = mask > 0
             pixels[changed] = mixed(original[changed], pixels[changed], np.float32(strength))
         files = [self.photo.path, *(file_behind(each.mask) for each in prompts if isinstance(each, MaskPrompt))]
         inputs = tuple(map(real, filter(None, files)))
-        return Result(pixels, mask, subject, found, float(found), tuple(notices), self.photo, inputs)
+        return Result(pixels, mask, subject, found, confidence, tuple(notices), self.photo, inputs)
 
     def _checked(self, prompt: Prompt, notices: list[Notice]) -> Prompt:
         """The prompt in plain numbers or booleans. A mask that was not read the usual way joins `notices`."""
@@ -199,23 +206,75 @@ class Session:
                 groups.append([at])
         return groups
 
-    def _step(self, key: Sequence[Hashable], group: Sequence[Prompt], pixels: np.ndarray, mask: np.ndarray) -> _Step:
-        """The pipeline: locate, relight and finish. `pixels` and `mask` are as the earlier steps left them."""
-        usage, settings = self.remover.weights.usage, self.remover.settings
-        if isinstance(group[0], Keep):
-            return _Step(key, restored(pixels, mask, self.photo.pixels, np.asarray(group[0].mask)))
-        selected = self._selection(group)
-        if isinstance(selected, str) and selected == "on_background":
-            return _Step(key, None, None, [selected])
-        given = selected if isinstance(selected, np.ndarray) else None
-        found = Locator(self._network, usage, settings, pixels, given).find(group)
-        found = found._replace(doubts=(selected,)) if isinstance(selected, str) else found
+    def _selection(self, group: Sequence[Prompt]) -> Selection:
+        """For a dot or line and its edits, in the photo as it was given. It is empty without the segmenter."""
+        if not (_selects(group[0]) and self.remover.segmenter):
+            return Selection()
+        self.prepare()
+        last = group[-1]
+        assert self._ask and isinstance(last, Stroke)
+        if (key := tuple(group)) not in self._selections:
+            self._selections[key] = (
+                edited(self._ask, self._selection(group[:-1]), last)
+                if group[:-1]
+                else select(self._ask, self._locator(self.photo.pixels), last)
+            )
+        return self._selections[key]
+
+    def _selected(self, group: Sequence[Prompt]) -> np.ndarray | None:
+        """The subject at full size, if it is given or segmented."""
+        given = [np.asarray(each.mask) for each in group if isinstance(each, SubjectMask)]
+        outline = self._selection(group).outline
+        return outline.at_full_size() if outline else np.any(given, axis=0) if given else None
+
+    def _locator(self, pixels: np.ndarray) -> Locator:
+        return Locator(self._network, self.remover.weights.usage, self.remover.settings, pixels)
+
+    def _step(self, group: Sequence[Prompt], canvas: _Canvas) -> _Step:
+        """The pipeline: select, locate, relight and finish."""
+        (pixels, mask, subjects, kept), prompt, settings = canvas, group[0], self.remover.settings
+        if isinstance(prompt, Keep):
+            place = place_of(area := np.asarray(prompt.mask), kept_edge(area))
+            return _Step(restored(Patch(place, pixels[place], mask[place]), area, self.photo.pixels))
+        (outline, first, miss), selected = self._selection(group), self._selected(group)
+        if _is_again(group, selected, subjects):
+            return _Step(notices=["no_change"])
+        if miss and miss != "not_segmented":
+            return _Step(notices=[miss], confidence=0)
+        if outline:
+            still = first if first and not mask[first.view.box].any() else None
+            found = Finding(self._locator(pixels).cast_by(outline, outline.box, still), selected)
+        else:
+            found = self._locator(pixels).find(group[:1] if self.remover.segmenter else group)
+        notices: list[NoticeKind] = [miss] if miss else []
         subject = None if found.subject is None else (place := place_of(found.subject), found.subject[place].copy())
-        relit = relight(self._network, pixels, found, settings.coarse_size if usage.zoom else 0)
-        if relit is None:
-            return _Step(key, None, subject, [*found.doubts, found.miss])
-        patch = finish(relit, pixels, found.spared, self.photo.grey, settings)
-        return _Step(key, patch._replace(mask=np.maximum(patch.mask, mask[patch.place])), subject, found.doubts)
+        if found.shadow is None or found.shadow.mask.max() < 0.5:
+            return _Step(None, subject, [*notices, found.miss], 0)
+
+        brush = np.asarray(prompt.mask) if isinstance(prompt, ShadowMask) else None
+        if brush is not None and subjects[brush].mean() > 0.5:  # It is meant for shadow that was taken for a subject.
+            subjects = subjects & ~brush
+        spared = subjects if selected is None else subjects | (core_of(selected) if outline else selected)
+        coarse_size = settings.coarse_size if self.remover.weights.usage.zoom else 0
+        if (relit := relight(self._network, pixels, found.shadow, spared, coarse_size)) is None:
+            return _Step(None, subject, [*notices, found.miss], 0)
+        patch = finish(relit, pixels, spared, self.photo.grey, settings, rough=outline is not None)
+        if is_slight(patch := restored(patch, kept, pixels) if brush is None else patch, pixels):
+            return _Step(None, subject, [*notices, "no_change"], 0)
+        if outline and selected is not None:  # The matte has settled its rim.
+            selected[patch.place] &= patch.mask == 0
+            subject = place, selected[place].copy()
+        confidence = min(found.shadow.confidence, outline.stability if outline else 1)
+        notices += ["doubtful"] if confidence < _DOUBTFUL else []
+        patch = patch._replace(mask=np.maximum(patch.mask, mask[patch.place]))
+        return _Step(patch, subject, notices, confidence)
+
+
+def _is_again(group: Sequence[Prompt], selected: np.ndarray | None, subjects: np.ndarray) -> bool:
+    """Whether a subject was selected before. Its shadow is gone, so the network would settle for a neighbour's."""
+    if len(group) == 1 and isinstance(dot := group[0], Dot) and subjects[int(dot.y), int(dot.x)]:
+        return True
+    return selected is not None and bool(np.count_nonzero(selected & subjects) > 0.8 * np.count_nonzero(selected))
 
 
 def _selects(prompt: Prompt) -> bool:

@@ -11,14 +11,14 @@ class Settings:
 
     fields: tuple[float, ...] = (3.0, 5.0, 8.0)
     """Sides of the first view of a subject, in subject sizes. The next is tried while the shadow reaches the edge."""
-    closer: tuple[float, ...] = (1.4, 2.0, 2.8)
-    """Further looks at the subject and its shadow, as multiples of the trained scale."""
+    closer: tuple[float, ...] = (2.0, 1.4, 2.8)
+    """Further looks at the subject and its shadow, as multiples of the trained scale. A firm one gets the first."""
     whole_scales: tuple[float, ...] = (1.0, 0.75, 0.56)
     """Looks at the whole photo, for all shadows, as multiples of the working size."""
     unasked: float = 0.8
     """How sure the network must be, somewhere in a shadow that nothing points at."""
     complete: bool = True
-    """Whether doubtful shade beside a subject's shadow joins it or leaves it, piece by piece."""
+    """Whether shade that touches a subject's shadow, and is partly given to that subject, joins it."""
 
     margin: float = 0.35
     """The lit ground around a shadow in the close view, in shadow sizes."""

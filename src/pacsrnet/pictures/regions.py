@@ -16,6 +16,12 @@ def place_of(mask: np.ndarray, margin: int = 0) -> Place:
     )
 
 
+def within(place: Place, part: Place) -> Place:
+    """A part of a place, in the picture's own rows and columns."""
+    rows, columns = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(place, part, strict=True))
+    return rows, columns
+
+
 def distance_to(mask: np.ndarray) -> np.ndarray:
     """Each pixel's distance to the nearest one in a boolean mask."""
     return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
@@ -33,6 +39,14 @@ def pieces_under(mask: np.ndarray, points: np.ndarray) -> np.ndarray:
     seeds = np.zeros_like(mask)
     seeds[y, x] = True
     return pieces_with(mask, seeds)
+
+
+def is_background(mask: np.ndarray, cut: bool = False) -> bool:
+    """Ground, sky and walls fill a picture, cross it or line its frame. A subject that is `cut` does the last too."""
+    down, across = (max(1, round(0.04 * side)) for side in mask.shape)
+    edges = mask[:down].any(0), mask[-down:].any(0), mask[:, :across].any(1), mask[:, -across:].any(1)
+    lines = np.mean([edge.mean() for edge in edges]) > 0.2
+    return bool(mask.mean() > 0.6 or mask.any(axis=0).mean() > 0.98 or (lines and not cut))
 
 
 def shadow_area(mask: np.ndarray, peak: float = 0.5) -> np.ndarray:

@@ -205,7 +205,7 @@ class AllShadows(Prompt):
 class Keep(MaskPrompt):
     """Pixels to put back as they are in the input: a picture file or an HxW array, bright on them.
 
-    It undoes the prompts before it there, with a soft edge outside. The network never sees it.
+    It undoes the prompts before it there, with a soft edge outside. Of later ones, only a shadow mask enters it.
     """
 
     kind, flag, noun = "keep", "--keep", "kept area"

@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 
 from pacsrnet.inference.finish.grain import Donors
-from pacsrnet.inference.finish.relight import Relit
+from pacsrnet.inference.finish.relight import Relit, matte
 from pacsrnet.inference.finish.traces import evened, with_lines
 from pacsrnet.inference.settings import Settings
-from pacsrnet.pictures.regions import Place, distance_to, place_of, ramp
+from pacsrnet.pictures.regions import Place, distance_to, place_of, ramp, within
 from pacsrnet.pictures.view import View, white
 
 _STRIP_PIXELS = 2**22
@@ -32,8 +32,10 @@ class Patch(NamedTuple):
     """Above zero wherever a pixel may have changed."""
 
 
-def finish(relit: Relit, pixels: np.ndarray, subject: np.ndarray | None, grey: bool, settings: Settings) -> Patch:
-    """The photo's new pixels. Those of `subject`, which are booleans at the photo's size, stay bit for bit."""
+def finish(
+    relit: Relit, pixels: np.ndarray, subject: np.ndarray, grey: bool, settings: Settings, rough: bool = False
+) -> Patch:
+    """The photo's new pixels. Those of `subject`, in booleans of its size, stay. A `rough` one gets a matte."""
     relit = with_lines(relit) if settings.keep_lines else relit
     relit = evened(relit) if settings.match_colour else relit
     donors = Donors(relit) if settings.match_grain else None
@@ -51,10 +53,13 @@ def finish(relit: Relit, pixels: np.ndarray, subject: np.ndarray | None, grey: b
         if grey:
             after = cv2.transform(after, np.full((3, 3), 1 / 3))
 
+        if rough and (near := subject[around]).any():
+            part = place_of(near, round(5 * max(1, view.width / view.columns)))
+            matte(relit, within(around, part), before[part], after[part], near[part])
+
         strip = view.place(own)
         weight = view.enlarged(relit.support, strip)
-        if subject is not None:
-            weight[subject[strip]] = 0
+        weight[subject[strip]] = 0
         inner, target = (slice(strip[0].start - rows.start, strip[0].stop - rows.start) for rows, _ in (around, place))
         blend = cv2.blendLinear(before[inner], after[inner], 1 - weight, weight).clip(0, 1)
         new = (np.rint(blend * np.float32(full)) if full > 1 else blend).astype(pixels.dtype)
@@ -63,15 +68,30 @@ def finish(relit: Relit, pixels: np.ndarray, subject: np.ndarray | None, grey: b
     return patch
 
 
-def restored(pixels: np.ndarray, mask: np.ndarray, original: np.ndarray, kept: np.ndarray) -> Patch:
-    """The original's pixels in all of `kept`, fading out beyond it over a two-hundredth of the photo's size."""
-    edge = max(3, round(kept.size**0.5 / 200))
-    place = place_of(kept, edge)
-    nearness = np.clip(1 - distance_to(kept[place]) / edge, 0, 1)
-    weight, part = nearness * nearness * (3 - 2 * nearness), pixels[place].copy()
-    where = (weight > 0) & (mask[place] > 0)
-    part[where] = mixed(part[where], original[place][where], weight[where, None])
-    return Patch(place, part, mask[place] * (1 - weight))
+def restored(patch: Patch, kept: np.ndarray, pixels: np.ndarray) -> Patch:
+    """The patch with the photo's `pixels` in all of `kept`, fading out beyond it over `kept_edge`."""
+    edge, place = kept_edge(kept), patch.place
+    around = tuple(slice(max(0, each.start - edge), each.stop + edge) for each in place)
+    if not kept[around].any():
+        return patch
+    inner = tuple(slice(own.start - wide.start, own.stop - wide.start) for own, wide in zip(place, around, strict=True))
+    nearness = np.clip(1 - distance_to(kept[around])[inner] / edge, 0, 1)
+    weight, part = nearness * nearness * (3 - 2 * nearness), patch.pixels.copy()
+    where = (weight > 0) & (patch.mask > 0)
+    part[where] = mixed(part[where], pixels[place][where], weight[where, None])
+    return Patch(place, part, patch.mask * (1 - weight))
+
+
+def kept_edge(kept: np.ndarray) -> int:
+    """A two-hundredth of the photo's size."""
+    return max(3, round(kept.size**0.5 / 200))
+
+
+def is_slight(patch: Patch, pixels: np.ndarray) -> bool:
+    """Whether under a twentieth of its shadow gains 3% of light."""
+    step = np.s_[:: 1 + patch.mask.shape[0] // 256, :: 1 + patch.mask.shape[1] // 256]
+    before, after = (each[step][patch.mask[step] > 0.3].mean(axis=1) for each in (pixels[patch.place], patch.pixels))
+    return bool((after > 1.03 * before + white(pixels) / 255).sum() <= len(before) / 20)
 
 
 def mixed(before: np.ndarray, after: np.ndarray, share: np.ndarray | np.float32) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pacsrnet.inference.locate.locator import Finding
+from pacsrnet.inference.locate.locator import Shadow
 from pacsrnet.inference.network import Network
 from pacsrnet.pictures.regions import Place, blurred, distance_to, local_mean, ramp, shadow_area
 from pacsrnet.pictures.view import View, resize
@@ -16,6 +16,8 @@ FLOOR = 0.02
 _BRIGHTER, _LEAST_LIT = 0.01, 0.01
 """By how much ground must be brighter to count as lit, and the least share of the view that must be."""
 _COARSE_SHARE = 0.8
+_ALIKE = 0.02
+"""Subject and ground look alike within this squared distance in RGB."""
 
 
 @dataclass(eq=False)
@@ -66,16 +68,34 @@ class Relit:
         return raised * cv2.exp(sharp) - FLOOR
 
 
-def relight(network: Network, pixels: np.ndarray, found: Finding, coarse_size: int) -> Relit | None:
-    """None without a shadow, or without ground brighter than its darkest part: the network would invent the light.
+def matte(relit: Relit, place: Place, before: np.ndarray, after: np.ndarray, subject: np.ndarray) -> None:
+    """Mend `after` beside a subject, where each pixel is part subject and part ground. Only the ground's part is lit.
+
+    The parts follow from where its colour lies between theirs, or from its distance if they look alike.
+    """
+    view, away = relit.view, distance_to(relit.subject > 0.5)
+    width = max(3, 2.5 * view.width / view.columns)
+    distance = distance_to(subject)
+    band = (distance > 0) & (distance < 2 * width)
+    inner, ground = distance_to(relit.subject < 0.5) > 1, (away > 2.5) & (away < 6)
+    sides = (relit.before, inner), (relit.before, ground), (relit.after, ground)
+    own, dark, lit = (view.enlarged(local_mean(picture, where, 1.5), place)[band] for picture, where in sides)
+    pixel, guess = before[band], ramp(distance[band], 0.8 * width, 0)
+    share = (((pixel - dark) * (own - dark)).sum(axis=1) + _ALIKE * guess) / (
+        np.square(own - dark).sum(axis=1) + _ALIKE
+    )
+    mixed = np.minimum(pixel + (1 - share.clip(0, 1))[:, None] * (lit - dark).clip(0), np.maximum(pixel, lit))
+    after[band] += ramp(distance[band], 2 * width, width)[:, None] * (mixed - after[band])
+
+
+def relight(network: Network, pixels: np.ndarray, shadow: Shadow, spared: np.ndarray, coarse_size: int) -> Relit | None:
+    """None without ground brighter than its darkest part: the network would invent the light.
 
     With a `coarse_size`, the colours come mostly from a picture of about that number squared of pixels, where the
     network sees more of the ground at once.
     """
-    if found.shadow is None or found.shadow.mask.max() < 0.5:
-        return None
-    view, mask, guides = found.shadow
-    before, subject = view.picture(pixels), np.zeros_like(mask) if found.spared is None else view.mask(found.spared)
+    view, mask, guides = shadow.view, shadow.mask, shadow.guides
+    before, subject = view.picture(pixels), view.mask(spared)
     light, ground = blurred(before.max(axis=2), 1), np.maximum(mask, subject) < 0.5
     if (ground & (light > light[mask >= 0.5].min() + _BRIGHTER)).mean() < _LEAST_LIT:
         return None

@@ -1,11 +1,12 @@
-"""From a dot or a line to all of its subject, by a pretrained SAM 2.1, which also offers a wheel or a shirt."""
+"""A pretrained SAM 2.1, which outlines what lies under some points: a subject, a part of it, or more than it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.request import getproxies
 
 import cv2
@@ -13,37 +14,72 @@ import numpy as np
 import torch
 
 from pacsrnet.errors import InputError
-from pacsrnet.pictures.regions import pieces_under
-from pacsrnet.pictures.view import View
-from pacsrnet.prompts.kinds import Add, Line, Stroke
+from pacsrnet.pictures.regions import distance_to, pieces_under, place_of
+from pacsrnet.pictures.view import Box, View
+from pacsrnet.prompts.kinds import Line, SubjectMask
 
 log = logging.getLogger(__name__)
 
 NAME = "facebook/sam2.1-hiera-tiny"
 _FILES = ("config.json", "model.safetensors")
 _SIDE = 1024
-_CHOOSING = 512
-"""The side of the square on which its answers are compared."""
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
-_SURE = 0.9
-"""A score from which the segmenter's answer needs no second opinion."""
-
-Segment = Callable[[np.ndarray, Sequence[Stroke]], np.ndarray | None]
-"""From points on a subject (N x 2, as x and y) to its mask at the photo's size, if any. Raises `OnBackground`."""
 
 
-class Candidate(NamedTuple):
-    """One of the segmenter's answers."""
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """One of the segmenter's answers. It stays small until `at_full_size`, since most are only compared."""
 
-    mask: np.ndarray
-    score: float
+    view: View
+    logits: np.ndarray
+    score: float = 1
     """Its own estimate of the mask's IoU. It favours parts, such as a shirt."""
-    stability: float
+    stability: float = 1
     """The share of the mask that stays when its threshold goes from a logit of -1 to 1."""
 
+    @property
+    def mask(self) -> np.ndarray:
+        return self.logits > 0
 
-class OnBackground(Exception):
-    """The points are on ground, sky or a wall."""
+    @property
+    def box(self) -> Box:
+        return Box.around(self.mask, self.view)
+
+    def spine(self) -> np.ndarray:
+        """Three points along it, in the photo."""
+        cell = np.array([self.view.width / self.view.columns, self.view.height / self.view.rows])
+        return (Line.exact(self.mask).anchors() + 0.5) * cell - 0.5 + (self.view.left, self.view.top)
+
+    def moved(self, view: View) -> SubjectMask:
+        return SubjectMask(self.view.carried(self.logits, view) > 0)
+
+    def joined(self, other: "Outline") -> "Outline":
+        return replace(self, logits=np.maximum(self.logits, other.logits))
+
+    def without(self, other: "Outline") -> "Outline":
+        """A cell more than the other goes, or its rim would stay."""
+        return replace(self, logits=np.minimum(self.logits, 4 * distance_to(other.mask) - 6))
+
+    def at_full_size(self) -> np.ndarray:
+        """The logits are enlarged before they are cut, so the edge has no steps."""
+        mask, place = np.zeros((self.view.height, self.view.width), bool), self.view.place(place_of(self.mask, 1))
+        if mask[place].size:
+            mask[place] = self.view.enlarged(self.logits, place) > 0
+        return mask
+
+
+def core_of(mask: np.ndarray) -> np.ndarray:
+    """An outline at full size without its rim, which may be ground. Thin parts lose less."""
+    core, place = np.zeros(mask.shape, bool), place_of(mask, 1)
+    rim = max(2, round(mask.size**0.5 / 400))
+    if mask[place].size:
+        depth = distance_to(~mask[place])
+        core[place] = depth > np.minimum(rim, 0.4 * cv2.dilate(depth, np.ones((4 * rim + 1, 4 * rim + 1), np.uint8)))
+    return core
+
+
+Ask = Callable[[np.ndarray], list[Outline]]
+"""From points in the photo (N x 2, as x and y) to three answers, of which the first tends to be the most whole."""
 
 
 class DownloadError(InputError):
@@ -96,35 +132,25 @@ class Segmenter:
         return model.to(self.device).eval()
 
     @torch.inference_mode()
-    def read(self, pixels: np.ndarray) -> Segment:
+    def read(self, pixels: np.ndarray) -> Ask:
         """The slow part, which depends on the photo alone. What it gives answers quickly."""
         height, width = pixels.shape[:2]
         image = (View(0, 0, width, height, _SIDE, _SIDE, glance=True).picture(pixels) - _MEAN) / _DEVIATION
         embedding = self.model.get_image_embeddings(torch.from_numpy(image).permute(2, 0, 1)[None].to(self.device))
-        return partial(self._subject, embedding, View(0, 0, width, height, _CHOOSING, _CHOOSING))
-
-    def _subject(self, embedding: Any, view: View, points: np.ndarray, edits: Sequence[Stroke]) -> np.ndarray | None:
-        chosen = whole_subject(partial(self._candidates, embedding), np.array([view.point(*each) for each in points]))
-        if chosen is None:
-            return None
-        mask = chosen.mask
-        for edit in edits:
-            part = max(self._candidates(embedding, edit.moved(view).anchors()), key=lambda each: each.score).mask
-            mask = mask | part if isinstance(edit, Add) else mask & ~part
-        smooth = cv2.GaussianBlur(mask.view(np.uint8) * np.uint8(255), (3, 3), 0.6)
-        mask = cv2.resize(smooth, (view.width, view.height)) >= 128
-        return mask if mask.any() else None
+        return partial(self._answers, embedding, View(0, 0, width, height, _SIDE // 4, _SIDE // 4))
 
     @torch.inference_mode()
-    def _candidates(self, embedding: Any, points: np.ndarray) -> list[Candidate]:
-        """Its three answers, each cut to its pieces under the points."""
-        clicks = torch.tensor((points + 0.5) * _SIDE / _CHOOSING - 0.5, dtype=torch.float32, device=self.device)
+    def _answers(self, embedding: Any, view: View, points: np.ndarray) -> list[Outline]:
+        """Each is cut to its pieces under the points."""
+        points = np.array([view.point(*each) for each in points])
+        clicks = torch.tensor((points + 0.5) * 4 - 0.5, dtype=torch.float32, device=self.device)
         output = self.model(image_embeddings=embedding, input_points=clicks[None, None], multimask_output=True)
-        answers = [cv2.resize(each, (_CHOOSING, _CHOOSING)) for each in output.pred_masks[0, 0].float().cpu().numpy()]
-        return [
-            Candidate(pieces_under(logits > 0, points), score, float((logits > 1).sum() / max(1, (logits > -1).sum())))
-            for logits, score in zip(answers, output.iou_scores[0, 0].tolist(), strict=True)
-        ]
+        answers, scores = [], output.iou_scores[0, 0].tolist()
+        for logits, score in zip(output.pred_masks[0, 0].float().cpu().numpy(), scores, strict=True):
+            own = distance_to(pieces_under(distance_to(logits > 0) < 1.5, points)) < 1.5
+            stability = float((logits > 1).sum() / max(1, (logits > -1).sum()))
+            answers.append(Outline(view, np.where(own, logits, np.minimum(logits, -4)), score, stability))
+        return answers
 
 
 def _download(name: str) -> Path:
@@ -145,42 +171,3 @@ def _download(name: str) -> Path:
             remedy = f"Check the proxy in {' and '.join(proxies)}, which must be http://, https:// or socks5://."
         raise DownloadError.of(f"The download of the segmenter {name} failed", error, remedy) from error
     return Path(files[0]).parent
-
-
-def is_background(mask: np.ndarray) -> bool:
-    """A subject lies in a picture. Ground, sky and walls run out of it: they fill it, cross it or line its frame."""
-    down, across = (max(1, round(0.04 * side)) for side in mask.shape)
-    edges = mask[:down].any(0), mask[-down:].any(0), mask[:, :across].any(1), mask[:, -across:].any(1)
-    crosses = mask.any(axis=0).mean() > 0.98
-    return bool(mask.mean() > 0.6 or crosses or np.mean([edge.mean() for edge in edges]) > 0.2)
-
-
-def whole_subject(ask: Callable[[np.ndarray], list[Candidate]], points: np.ndarray) -> Candidate | None:
-    """The subject under the points (N x 2, as x and y), or None if the segmenter offers none. Raises `OnBackground`.
-
-    If its answer is unsure, or may be a part of a larger one, it is asked again with points along the largest.
-    """
-    offered = _subjects(answers := ask(points))
-    if any(is_background(each.mask) and each.stability >= 0.55 for each in answers):
-        # Beside a firm background, only a clear object counts: not a patch of that ground.
-        if not (offered := [each for each in offered if each.stability >= 0.8 and each.score >= 0.5]):
-            raise OnBackground
-    elif not offered:
-        return None
-    first, largest = _choice(offered), offered[0]
-    if first.score >= _SURE and largest.mask.sum() < 1.3 * first.mask.sum():
-        return first
-    offered = _subjects(ask(np.concatenate([points, Line.exact(largest.mask).anchors()])))
-    return second if offered and (second := _choice(offered)).score >= min(first.score, _SURE) else first
-
-
-def _subjects(answers: list[Candidate]) -> list[Candidate]:
-    """Those that may be a subject, the largest first."""
-    possible = [each for each in answers if each.mask.any() and not is_background(each.mask)]
-    return sorted(possible, key=lambda each: -np.count_nonzero(each.mask))
-
-
-def _choice(subjects: list[Candidate]) -> Candidate:
-    """The largest firm one. A shaky one tends to be the subject with its shadow or its neighbours."""
-    sure = any(each.score >= _SURE and each.stability >= 0.85 for each in subjects)
-    return next((each for each in subjects if each.stability >= (0.8 if sure else 0.55)), subjects[0])
