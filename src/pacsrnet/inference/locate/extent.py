@@ -24,11 +24,11 @@ def completed(maps: Maps) -> np.ndarray:
 
 
 def apart_from_shade(picture: np.ndarray, mask: np.ndarray, belief: np.ndarray) -> np.ndarray:
-    """Weights that leave out a building's shade: it is far wider than the surest part of the shadow, and darker."""
+    """Weights that leave out a building's shade: far wider and darker than the surest shadow, and only half believed."""
     light, sure = _light(picture), belief >= 0.85 * belief.max()
     side = 1 + 2 * round(3 * max(1, float(distance_to(~sure).max())))
     wide = cv2.morphologyEx((mask > 0.3).view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8)) > 0
-    if not wide.any() or np.median(light[wide]) > np.median(light[sure]) - 0.05:
+    if not wide.any() or np.median(light[wide]) > np.median(light[sure]) - 0.1 or belief[wide].mean() > 0.62:
         return np.ones_like(mask)
     rest = ((mask > 0.3) & (distance_to(wide) > side / 4)) | sure
     return ramp(blurred(distance_to(pieces_with(rest, sure)) < 4, 1), 0.1, 0.9)

@@ -21,8 +21,8 @@ _GUESS = 160 / 60
 """The whole photo is searched for a subject at this multiple of the trained subject size, as in training."""
 _AROUND_BOTH = 0.35
 """The margin of the closer looks around a subject and its shadow, in subject sizes."""
-_FIRM = 0.85
-"""A shadow this firm after two looks gets no more."""
+_FIRM = 0.8
+"""A shadow this firm after two looks gets no more, unless its subject was given exactly."""
 _VAGUE = 0.12
 """A shadow that no number of looks makes this firm is more likely some dark thing, so it stays."""
 _SHADOW_AREAS = (72**2, 54**2)
@@ -137,12 +137,12 @@ class Locator:
         both = (subject.joined(Box.around(hinted, first.view)) if hinted.any() else subject).grown(_AROUND_BOTH * side)
         views = [self._frame(both, scale * self.usage.zoom / side) for scale in self.settings.closer]
         view, maps = _mean(looks := [first, *self._looks(views[:1], prompt)])
-        if doubtful := firmness(maps.shadow) < _FIRM:
+        if further := firmness(maps.shadow) < _FIRM or isinstance(prompt, SubjectMask):
             view, maps = _mean([*looks, *(self.look(each, [prompt]) for each in views[1:])])
         if maps.shadow.max() < 0.5:
             return None
         confidence, sure = firmness(maps.shadow), Look(view, maps)
-        if doubtful and ShadowDot.kind in self.usage.prompts:
+        if further and ShadowDot.kind in self.usage.prompts:
             near = self._near(view, maps.shadow)
             maps = _mean([Look(view, maps)], near).maps
             close = self.look(near, [], ShadowDot.exact(maps.shadow >= min(0.5, maps.shadow.max()))).maps
@@ -150,12 +150,12 @@ class Locator:
         if max(confidence, firmness(maps.shadow)) < _VAGUE:
             return None
         mask = completed(maps) if self.settings.complete else maps.shadow * shadow_area(maps.shadow)
-        if doubtful and self.settings.complete:
+        if further and self.settings.complete:
             mask = mask * apart_from_shade(view.picture(self.pixels), mask, sure.view.carried(sure.maps.shadow, view))
         own = prompt.moved(view)
         mask = mask * ~(np.asarray(own.mask) if isinstance(own, SubjectMask) else maps.subject >= 0.5)
         if isinstance(prompt, Outline):  # It may lack a dark shoe or tyre, which the network knows for a part of it.
-            mask *= ramp(maps.subject, 0.35, 0.15)
+            mask *= ramp(maps.subject, 0.5, 0.25)
         return self._close(view, mask, confidence)
 
     def _under(self, prompt: Stroke) -> Shadow | None:
