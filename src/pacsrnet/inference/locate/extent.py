@@ -24,7 +24,7 @@ def completed(maps: Maps) -> np.ndarray:
 
 
 def apart_from_shade(picture: np.ndarray, mask: np.ndarray, belief: np.ndarray) -> np.ndarray:
-    """Weights that leave out a building's shade: far wider and darker than the surest shadow, and only half believed."""
+    """Weights without a building's shade: far wider and darker than the surest shadow, and only half believed."""
     light, sure = _light(picture), belief >= 0.85 * belief.max()
     side = 1 + 2 * round(3 * max(1, float(distance_to(~sure).max())))
     wide = cv2.morphologyEx((mask > 0.3).view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8)) > 0
