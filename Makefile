@@ -58,7 +58,7 @@ test: $(READY) ## Run the quick tests
 	@$(tool) -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-slow: $(READY) ## Run the tests of DDP, SLURM, the browser, LaTeX, the wheel and the segmenter
-	@$(tool) -m pytest --slow -m slow $(ARGS)
+	@$(tool) -m pytest --slow -m slow -n 2 --dist loadfile $(ARGS)
 
 lint: $(READY) ## Check style, types and the direction of imports
 	@$(tool) -m ruff check .

@@ -181,8 +181,8 @@ def test_a_sweep_fine_tunes_a_released_checkpoint_and_its_caption_says_how_each_
     cli(*words, "--checkpoint=bmnet=theirs.pth").ok()
     text = Path("out/sweep.tex").read_text()
     assert "{}BMNet &" in text and "{}Inpaint4Shadow (narrowed) &" in text and "reimplemented" in text
-    assert "BMNet: fine-tuned from theirs.pth, with the smoke recipe" in text
-    assert "Inpaint4Shadow: from scratch and without its inpainting pre-training" in text
+    assert "BMNet was fine-tuned from theirs.pth, with the smoke recipe" in text
+    assert "Inpaint4Shadow was trained from scratch and without its inpainting pre-training" in text
     assert [read(path)["network_size"] for path in sorted(Path("out").glob("*/*/metrics.json"))] == [
         "native",
         "256x256",

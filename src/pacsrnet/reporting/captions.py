@@ -93,10 +93,10 @@ def _findings(scores: Scores) -> Iterator[Note]:
     if scores.network_size == "256x256" and scores.baseline in ("ShadowDiffusion", "Inpaint4Shadow"):
         yield Note("For {}, the network runs at 256x256, as its authors' code does.")
     if budget := (origin := scores.weights).get("budget"):
-        start = f"fine-tuned from {origin['init_from']}" if origin["init_from"] else "from scratch"
+        start = f"fine-tuned from {origin['init_from']}" if origin["init_from"] else "trained from scratch"
         if scores.baseline == "Inpaint4Shadow" and not origin["init_from"]:
             start += " and without its inpainting pre-training"
-        yield Note(f"Training of {{}}: {start}, with the {origin['recipe']} recipe ({budget}).")
+        yield Note(f"The network of {{}} was {start}, with the {origin['recipe']} recipe ({budget}).")
     if "converted_from" in origin:
         yield Note(f"The weights of {{}} are the checkpoint {origin['converted_from']}, with no training here.")
     if scores.trained_on:
