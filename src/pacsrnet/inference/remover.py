@@ -24,7 +24,7 @@ from pacsrnet.models.weights import Weights, load_weights
 from pacsrnet.pictures.decoding import PhotoSource, file_behind, mask_of, read_photo
 from pacsrnet.pictures.photo import Photo
 from pacsrnet.pictures.regions import Place, place_of
-from pacsrnet.prompts.kinds import KINDS, Dot, Keep, MaskPrompt, Prompt, ShadowMask, Stroke, SubjectMask
+from pacsrnet.prompts.kinds import KINDS, Dot, Keep, MaskPrompt, Prompt, ShadowDot, ShadowMask, Stroke, SubjectMask
 
 _DOUBTFUL = 0.58
 """A result of less confidence gets a notice."""
@@ -250,6 +250,9 @@ class Session:
         subject = None if found.subject is None else (place := place_of(found.subject), found.subject[place].copy())
         if found.shadow is None or found.shadow.mask.max() < 0.5:
             return _Step(None, subject, [*notices, found.miss], 0)
+        on_relit = isinstance(prompt, ShadowDot) and mask[int(prompt.y), int(prompt.x)] > 0.5
+        if on_relit and found.shadow.confidence < _DOUBTFUL:  # No leftover, but some shade nearby.
+            return _Step(notices=["no_change"], confidence=0)
 
         brush = np.asarray(prompt.mask) if isinstance(prompt, ShadowMask) else None
         if brush is not None and subjects[brush].mean() > 0.5:  # It is meant for shadow that was taken for a subject.

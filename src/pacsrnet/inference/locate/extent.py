@@ -28,7 +28,8 @@ def apart_from_shade(picture: np.ndarray, mask: np.ndarray, belief: np.ndarray) 
     light, sure = _light(picture), belief >= 0.85 * belief.max()
     side = 1 + 2 * round(3 * max(1, float(distance_to(~sure).max())))
     wide = cv2.morphologyEx((mask > 0.3).view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8)) > 0
-    if not wide.any() or np.median(light[wide]) > np.median(light[sure]) - 0.1 or belief[wide].mean() > 0.62:
+    darker = wide.any() and np.median(light[wide]) < np.median(light[sure]) - 0.1
+    if not (darker and belief[wide].mean() < 0.62 and belief.max() > 0.85):
         return np.ones_like(mask)
     rest = ((mask > 0.3) & (distance_to(wide) > side / 4)) | sure
     return ramp(blurred(distance_to(pieces_with(rest, sure)) < 4, 1), 0.1, 0.9)

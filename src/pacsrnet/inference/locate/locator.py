@@ -24,7 +24,7 @@ _AROUND_BOTH = 0.35
 _FIRM = 0.8
 """A shadow this firm after two looks gets no more, unless its subject was given exactly."""
 _VAGUE = 0.12
-"""A shadow that no number of looks makes this firm is more likely some dark thing, so it stays."""
+"""A shadow that no number of looks makes this firm is more likely some dark thing, so a click leaves it."""
 _SHADOW_AREAS = (72**2, 54**2)
 """A larger shadow under a dot is also looked at from where it covers these numbers of pixels."""
 _BRUSH_VIEW = 192
@@ -147,7 +147,7 @@ class Locator:
             maps = _mean([Look(view, maps)], near).maps
             close = self.look(near, [], ShadowDot.exact(maps.shadow >= min(0.5, maps.shadow.max()))).maps
             view, maps = near, Maps(*(2 * np.array(maps) + close) / 3)
-        if max(confidence, firmness(maps.shadow)) < _VAGUE:
+        if max(confidence, firmness(maps.shadow)) < _VAGUE and not isinstance(prompt, SubjectMask):
             return None
         mask = completed(maps) if self.settings.complete else maps.shadow * shadow_area(maps.shadow)
         if further and self.settings.complete:
@@ -168,9 +168,7 @@ class Locator:
             return None
         near = self._near(view, maps.shadow)
         mask = (view.carried(maps.shadow, near) + self.look(near, [prompt]).maps.shadow) / 2
-        if (
-            AllShadows.kind in self.usage.prompts
-        ):  # A dot makes the network see a shadow anywhere, so it is asked without.
+        if AllShadows.kind in self.usage.prompts:  # A dot makes the network see a shadow anywhere.
             mask *= distance_to(self.look(near, [AllShadows()]).maps.shadow > 0.15) < 3
         mask *= distance_to(pieces_under(mask >= 0.3, prompt.moved(near).anchors())) < 3
         return self._close(near, mask, firmness(mask))
