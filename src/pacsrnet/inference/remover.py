@@ -250,7 +250,7 @@ class Session:
         subject = None if found.subject is None else (place := place_of(found.subject), found.subject[place].copy())
         if found.shadow is None or found.shadow.mask.max() < 0.5:
             return _Step(None, subject, [*notices, found.miss], 0)
-        on_relit = isinstance(prompt, ShadowDot) and mask[int(prompt.y), int(prompt.x)] > 0.5
+        on_relit = isinstance(prompt, ShadowDot) and mask[int(prompt.y), int(prompt.x)] > 0
         if on_relit and found.shadow.confidence < _DOUBTFUL:  # No leftover, but some shade nearby.
             return _Step(notices=["no_change"], confidence=0)
 
