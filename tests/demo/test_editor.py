@@ -632,7 +632,6 @@ def test_on_a_phone_one_finger_uses_the_tool_and_two_move_the_photo(tabs):
 
 
 @in_both
-@pytest.mark.xfail(strict=True, reason="a kept area's soft edge depends on the photo's size alone")
 def test_a_keep_dab_on_a_large_photo_stays_near_its_ring(tabs):
     photo = np.full((1500, 2000, 3), 200, np.uint8)
     photo[700:800, 900:1100] = 90

@@ -69,13 +69,15 @@ def finish(
 
 
 def restored(patch: Patch, kept: np.ndarray, pixels: np.ndarray) -> Patch:
-    """The patch with the photo's `pixels` in all of `kept`, fading out beyond it over `kept_edge`."""
+    """The patch with the photo's `pixels` in all of `kept`, fading over `kept_edge` or half a piece's radius."""
     edge, place = kept_edge(kept), patch.place
     around = tuple(slice(max(0, each.start - edge), each.stop + edge) for each in place)
     if not kept[around].any():
         return patch
     inner = tuple(slice(own.start - wide.start, own.stop - wide.start) for own, wide in zip(place, around, strict=True))
-    nearness = np.clip(1 - distance_to(kept[around])[inner] / edge, 0, 1)
+    distance, piece = cv2.distanceTransformWithLabels((~(near := kept[around])).view(np.uint8), cv2.DIST_L2, 3)
+    np.maximum.at(radius := np.zeros(piece.max() + 1, np.float32), piece[near], distance_to(~near)[near])
+    nearness = np.clip(1 - distance[inner] / (radius / 2).clip(3, edge)[piece[inner]], 0, 1)
     weight, part = nearness * nearness * (3 - 2 * nearness), patch.pixels.copy()
     where = (weight > 0) & (patch.mask > 0)
     part[where] = mixed(part[where], pixels[place][where], weight[where, None])
