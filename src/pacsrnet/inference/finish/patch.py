@@ -75,7 +75,8 @@ def restored(patch: Patch, kept: np.ndarray, pixels: np.ndarray) -> Patch:
     if not kept[around].any():
         return patch
     inner = tuple(slice(own.start - wide.start, own.stop - wide.start) for own, wide in zip(place, around, strict=True))
-    distance, piece = cv2.distanceTransformWithLabels((~(near := kept[around])).view(np.uint8), cv2.DIST_L2, 3)
+    distance, labels = cv2.distanceTransformWithLabels((~(near := kept[around])).view(np.uint8), cv2.DIST_L2, 3)
+    piece = labels.astype(np.intp)
     np.maximum.at(radius := np.zeros(piece.max() + 1, np.float32), piece[near], distance_to(~near)[near])
     nearness = np.clip(1 - distance[inner] / (radius / 2).clip(3, edge)[piece[inner]], 0, 1)
     weight, part = nearness * nearness * (3 - 2 * nearness), patch.pixels.copy()
