@@ -275,3 +275,12 @@ def test_the_sync_command_for_an_interrupted_upload_takes_online_runs(monkeypatc
     with caplog.at_level("INFO", "pacsrnet"), tracking(Path("run"), WandbConfig()):
         pass
     assert caplog.messages[-1].endswith("wandb sync --include-online run/wandb/run-*")
+
+
+def test_wandb_writes_to_its_folder_after_the_working_directory_changes(monkeypatch, tmp_path):
+    for place in (tmp_path / "first", tmp_path / "second"):
+        (place / "run").mkdir(parents=True)
+        monkeypatch.chdir(place)
+        with tracking(Path("run"), WandbConfig(mode="offline")):
+            pass
+        assert list(place.glob("run/wandb/offline-run-*/run-*.wandb"))

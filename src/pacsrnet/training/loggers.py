@@ -105,7 +105,7 @@ def _start(folder: Path, config: WandbConfig, /, **run: Any) -> "wandb.Run":
         patience = {"init_timeout": float(os.environ.get("WANDB_INIT_TIMEOUT", 30)), "finish_timeout": FINISH_SECONDS}
         settings = wandb.Settings(console="off", silent=True, finish_timeout_raises=True, **patience)  # type: ignore[arg-type]
         place: dict[str, Any] = {"project": config.project, "entity": config.entity, "group": config.group}
-        return wandb.init(mode=mode, dir=folder, resume="allow", settings=settings, **place, **run)
+        return wandb.init(mode=mode, dir=folder.resolve(), resume="allow", settings=settings, **place, **run)
 
     if config.mode == "auto" and os.environ.get("WANDB_MODE") not in ("offline", "dryrun"):
         try:
