@@ -51,3 +51,7 @@ def add_weights(parser: argparse.ArgumentParser, segmenter: bool = True) -> None
             action="store_false",
             help="give dots and lines to the network itself, not to SAM 2.1; needs no download",
         )
+
+
+def add_skip_unpaired(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--skip-unpaired", action="store_true", help="leave out the data's files that have no partner")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pacsrnet.cli.arguments import Commands, at_least, command
+from pacsrnet.cli.arguments import Commands, add_skip_unpaired, at_least, command
 from pacsrnet.errors import InputError, listed
 
 
@@ -24,7 +24,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("out", type=Path, metavar="OUT")
     parser.add_argument("--split", choices=("train", "val", "test"), help="default: each")
-    parser.add_argument("--skip-unpaired", action="store_true", help="leave out the data's files that have no partner")
+    add_skip_unpaired(parser)
     readers = ("bmnet", "homoformer", "inpaint4shadow", "shadowdiffusion", "shadowformer")
     parser.add_argument("--for", dest="reader", type=str.lower, choices=readers, help="as this method's code needs it")
 

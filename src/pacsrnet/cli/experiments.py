@@ -90,7 +90,8 @@ def register(commands: Commands) -> None:
     _add_run(parser)
     _add_grid(parser, "submit")
     parser.add_argument("--nodes", type=at_least(1), default=1, metavar="N")
-    parser.add_argument("--gpus", type=_gpus, default="4", metavar="[TYPE:]N", help="per node, or 0 (default: 4)")
+    gpus = "per node, as in a100:2; 0 is a CPU job (default: 4)"
+    parser.add_argument("--gpus", type=_gpus, default="4", metavar="[TYPE:]N", help=gpus)
     parser.add_argument("--cpus", type=at_least(1), metavar="N", help="per rank (default: 8 with GPUs, or 2)")
     parser.add_argument("--mem", metavar="M", help="per node (default: 16G per GPU, or the cluster's own)")
     parser.add_argument("--time", metavar="T", help="per attempt (default: 24:00:00)")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pacsrnet.allocator import keep_freed_memory
-from pacsrnet.cli.arguments import Commands, Once, add_trust, add_weights, at_least, command
+from pacsrnet.cli.arguments import Commands, Once, add_skip_unpaired, add_trust, add_weights, at_least, command
 from pacsrnet.errors import InputError, RunError
 from pacsrnet.files import read_json, refuse_overwrite, write_json
 from pacsrnet.formats import score_files
@@ -17,12 +17,13 @@ _ANOTHER = "Give --json another file."
 
 
 def _add_scoring(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--split", choices=("train", "val", "test", "all"), help="default: test, if there is one")
+    usual = "default: test, or all if the data has none of its own and was not trained on"
+    parser.add_argument("--split", choices=("train", "val", "test", "all"), help=usual)
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and a per-image CSV too")
     parser.add_argument("--name", help="what reports call this method")
     parser.add_argument("--native", action="store_true", help="score at each picture's own size, not at 256x256")
     parser.add_argument("--metrics", metavar="FILE", help="add the `metrics` of this YAML file")
-    parser.add_argument("--skip-unpaired", action="store_true", help="leave out the data's files that have no partner")
+    add_skip_unpaired(parser)
 
 
 def register(commands: Commands) -> None:
@@ -133,7 +134,8 @@ def score(args: argparse.Namespace) -> None:
     keep_freed_memory()
     folder = open_folder(args.data, args.skip_unpaired)
     folder.require_targets()
-    held_out = folder.held_out(args.split or folder.usual_split(covers_only_test(args.results, folder)))
+    trained_here = not folder.has_own_test and covers_only_test(args.results, folder)
+    held_out = folder.held_out(args.split or folder.usual_split(trained_here))
     name, row = args.name or args.results.resolve().name, "no_mask" if args.mask_free else "result"
     added = args.metrics and _metrics(args.metrics)
     _show(score_pictures(name, args.results, held_out, args.native, added, row), args.json)

@@ -166,16 +166,8 @@ NAMED = ("loss.extra", "train.callbacks", "train.loggers", "data.extra", "data.t
 _SINGLE = (*(f"model.{name}" for name in OUR_PARTS), "train.optimizer", "train.schedule")
 PART_KEYS = (*_SINGLE, *NAMED)
 """Below these, the keys are a class's arguments, which the schema does not know."""
-_LOGGED = (
-    "removal",
-    "prediction",
-    "auxiliary",
-    "total",
-    "learning_rate",
-    "gradient_norm",
-    "samples_per_second",
-    "step",
-)
+_TERMS = ("removal", "prediction", "auxiliary", "total")
+_LOGGED = (*_TERMS, "learning_rate", "gradient_norm", "samples_per_second", "step")
 
 
 def _rules(section: Any, prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from pacsrnet.data.folders.pairs import derive_mask, perceptual_hash
-from pacsrnet.data.sample import Sample, Seen, evenly_spaced, seen
+from pacsrnet.data.sample import Sample, Seen, evenly_spaced, seen, teachable_kinds
 from pacsrnet.errors import InputError, unknown
 from pacsrnet.files import bytes_digest, digest
 from pacsrnet.parts import Part, build
-from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
 
 _FIELDS = [each.name for each in fields(Sample)]
 _CHECKED = 32
@@ -31,7 +30,7 @@ class OwnSamples:
             raise InputError(f"{self.key} must be a map-style Dataset, with `__len__`, and hold an item.")
         first = self._read(0)
         self.has_subjects, self.has_targets = bool(first.subjects), first.has_target
-        self.kinds = (*((*SUBJECT_KINDS, "shadow_dot") if first.subjects else SHADOW_KINDS), "rough_shadow")
+        self.kinds = teachable_kinds(self.has_subjects)
 
     def seed(self, seed: int) -> None:
         """So that a Dataset which draws from the global generators repeats after a resume."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from pacsrnet.errors import Note
 from pacsrnet.pictures.regions import distance_to
+from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
 
 NEAR = 8
 """Perceptual hashes that differ in at most this many of their 64 bits mark near-duplicates."""
@@ -61,6 +62,10 @@ class HeldOut:
     """For each earlier split of the data, how many of these samples show a photo or scene that it has too."""
     dataset: str = ""
     """Which public dataset or layout it is, such as PCSRD or ISTD+."""
+
+
+def teachable_kinds(has_subjects: bool) -> tuple[str, ...]:
+    return (*SUBJECT_KINDS, "shadow_dot", "rough_shadow") if has_subjects else (*SHADOW_KINDS, "rough_shadow")
 
 
 def one_shadow(sample: Sample, rng: np.random.Generator | None = None) -> Sample:

@@ -77,7 +77,6 @@ class TrainingStream(Dataset[Loaded]):
 
     def __init__(self, sources: Sequence[Source], shares: Sequence[float], config: DataConfig, seed: int) -> None:
         self.sources, self.config, self.seed, self.augmentation = sources, config, seed, Augmentation(config)
-        self.rate = config.removal_rate
         rate = Fraction(config.removal_rate).limit_denominator(1000)
         period = np.arange(math.lcm(1000, rate.denominator))  # The order of sources repeats after this many.
         self.relit = (period + 1) * rate.numerator // rate.denominator > period * rate.numerator // rate.denominator

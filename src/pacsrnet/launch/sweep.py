@@ -14,9 +14,9 @@ from pacsrnet.errors import InputError, RunError, listed
 from pacsrnet.evaluation.metrics import Added
 from pacsrnet.evaluation.scores import Scores
 from pacsrnet.files import digest
-from pacsrnet.formats import score_files
 from pacsrnet.launch.grid import PLAN_FILE, Grid, Plan, PlannedRun, SweepKind, Variant
 from pacsrnet.reporting.comparison import write_comparison, write_side_by_side
+from pacsrnet.reporting.entries import Entry
 from pacsrnet.runs.identity import Identity, settings_hash
 from pacsrnet.runs.run import Choice, Run
 from pacsrnet.training.datamodule import data_for
@@ -57,7 +57,8 @@ def checked(config: Config, built: dict[str, TrainingData]) -> Identity:
         if config.train.init_from:
             start_from(config, objective.network)
         objective(made_up_batch(2))
-        make_schedule(make_optimizer(objective.network, config.train), config.train, config.train.max_steps)
+        if config.parts().keys() & {"train.optimizer", "train.schedule"}:  # Muon's library is slow to import.
+            make_schedule(make_optimizer(objective.network, config.train), config.train, config.train.max_steps)
     if (key := repr((config.data, config.model.locates, bool(config.model.removal_takes)))) not in built:
         built[key] = data_for(config)
     return Identity.of(config, built[key])
@@ -85,7 +86,8 @@ def _distinct(rows: list[tuple[Variant, Identity]]) -> tuple[list[tuple[Variant,
     """The rows that differ from all before them, and why each of the others is left out."""
     first, reasons = dict[str, Variant](), []
     for variant, identity in sorted(rows, key=lambda row: not row[0].trained):
-        acting = {key: identity.settings[key] for key in variant.config.effective_settings() if key != "seed"}
+        keys = variant.config.effective_settings().keys() - {"seed"}
+        acting = {key: value for key, value in identity.settings.items() if key in keys}
         effect = digest([acting, identity.data, identity.start])
         if (twin := first.setdefault(effect, variant)) is not variant and variant.trained:
             ours, theirs = variant.config.result_settings(), twin.config.result_settings()
@@ -165,10 +167,9 @@ def compare_sweep(folder: Path, trust: Sequence[str] = ()) -> None:
         elif record["settings"]["data"] != entry.data:
             failures.append(f"{label} is left out: it trained on other data than the sweep was planned with.")
         else:
-            seeds[entry.seed] = Scores.read(run.metrics_file)
-            for test, file in score_files(run.path).items():
-                if test and file.is_file():
-                    further.setdefault(test, {}).setdefault(entry.variant, {})[entry.seed] = Scores.read(file)
+            seeds[entry.seed], *others = (each.scores for each in Entry.all_in(run.path))
+            for scores in others:
+                further.setdefault(scores.test, {}).setdefault(entry.variant, {})[entry.seed] = scores
             shown.setdefault(entry.variant, run.path)
     results |= {name: {} for name in plan.invalid}
 

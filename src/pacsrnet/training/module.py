@@ -99,7 +99,8 @@ class ShadowRemoval(LightningModule):
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, ShadowData) and (stage == "fit" or not self.usage.prompts):
-            self.usage, self._removal_rate, self._epoch_steps = data.usage, data.data.stream.rate, data.epoch_steps
+            self.usage, self._epoch_steps = data.usage, data.epoch_steps
+            self._removal_rate = data.data.stream.config.removal_rate
         if stage == "fit":
             self._record(data.data.seen if isinstance(data, ShadowData) else [UNRECORDED])
 

@@ -10,11 +10,10 @@ from typing import Any
 from pacsrnet.data.folders.layouts import read_layout
 from pacsrnet.data.folders.pairs import Pair, judge, read_sample, scan
 from pacsrnet.data.folders.splits import SPLITS, group_photos, hold_out
-from pacsrnet.data.sample import HeldOut, Sample, Seen, seen
+from pacsrnet.data.sample import HeldOut, Sample, Seen, seen, teachable_kinds
 from pacsrnet.errors import InputError, Note, in_a_line, listed
 from pacsrnet.files import digest, read_json
 from pacsrnet.formats import MANIFEST, check_format
-from pacsrnet.prompts.kinds import SHADOW_KINDS, SUBJECT_KINDS
 
 UNFINISHED = ".pcsrd-unfinished"
 """Marks a folder from the start of its build to the end."""
@@ -57,8 +56,7 @@ class Pairs:
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        own = (*SUBJECT_KINDS, "shadow_dot") if "subject" in self.pairs[0].files else SHADOW_KINDS
-        return (*own, "rough_shadow")
+        return teachable_kinds("subject" in self.pairs[0].files)
 
     @property
     def has_targets(self) -> bool:
