@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pacsrnet.config.schema import NAMED, PART_KEYS, Config
-from pacsrnet.data.config import PATHS
+from pacsrnet.data.config import MIXES, PATHS
 from pacsrnet.errors import InputError, unknown
 from pacsrnet.files import files_in, read_text
 from pacsrnet.formats import RUN, check_format
@@ -84,10 +84,10 @@ def _literal(value: Any) -> Any:
 
 
 def _assignments(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """As `flatten`, but a mix of prompts and a part with its `_target_` stay whole: they replace what was there."""
+    """As `flatten`, but a mix and a part with its `_target_` stay whole: they replace what was there."""
     for name, value in settings.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and key != "data.prompts" and TARGET not in value:
+        if isinstance(value, Mapping) and key not in MIXES and TARGET not in value:
             yield from _assignments(value, f"{key}.")
         else:
             yield key, value
@@ -99,7 +99,7 @@ def _apply(config: DictConfig, layer: Layer) -> None:
         section, _, name = key.rpartition(".")
         if value is None and (key in PART_KEYS or any(known.startswith(f"{key}.") for known in keys)):
             continue  # A section whose lines are all commented out.
-        if key not in keys and not is_within(key, ["data.prompts", *PART_KEYS]):
+        if key not in keys and not is_within(key, [*MIXES, *PART_KEYS]):
             raise InputError(f"{layer.origin}: {unknown('key', key, keys)}")
         if any(leaf == "???" for _, leaf in flatten({key: value})):
             raise InputError(f"{layer.origin}: {key} is still ???. Give it a value.")

@@ -10,12 +10,15 @@ from pacsrnet.prompts.kinds import TRAINABLE_KINDS
 
 PATHS = ("data.path", "data.scenes.textures", "data.scenes.cutouts", "data.scenes.backdrops")
 """The keys that name files. A run counts their content, not their place."""
+MIXES = ("data.prompts", "data.scenes.mix")
+"""The keys that hold frequencies by name. A new mix replaces the old one whole."""
 
 
 @dataclass
 class ScenesConfig:
     share: float = setting(0.0, most=1)
     world: str = setting("plain", among=tuple(WORLDS))
+    mix: dict[str, float] = field(default_factory=dict)
     repeats: int = setting(4, least=1)
     textures: str | None = None
     cutouts: str | None = None
@@ -62,6 +65,13 @@ class DataConfig:
             raise InputError("The shares in data.extra, with data.scenes.share, add up to more than 1.")
         for kind in self.prompts.keys() - set(TRAINABLE_KINDS):
             raise unknown("prompt kind in data.prompts:", kind, TRAINABLE_KINDS)
-        for name in ("cutouts", "backdrops"):
+        for name in ("cutouts", "backdrops", "mix"):
             if getattr(self.scenes, name) and self.scenes.world != PHOTOGRAPHIC.name:
-                raise InputError(f"data.scenes.{name} needs data.scenes.world=photographic. Set that, or make it null.")
+                raise InputError(f"data.scenes.{name} needs data.scenes.world=photographic. Set that, or leave it out.")
+        if self.scenes.mix:
+            from pacsrnet.data.scenes.photographic.motifs import MOTIFS  # Its materials need this file.
+
+            for name in self.scenes.mix.keys() - MOTIFS.keys():
+                raise unknown("kind of scene in data.scenes.mix:", name, MOTIFS)
+            if not any(self.scenes.mix.values()):
+                raise InputError("data.scenes.mix needs a kind with a frequency above 0.")

@@ -1,7 +1,7 @@
 """Training views like those that `ShadowRemover` takes of a photo: around a subject, or close to its shadow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -23,11 +23,19 @@ class Frame:
 
     @classmethod
     def zoomed(
-        cls, kind: str, shadow: np.ndarray, subjects: np.ndarray, config: DataConfig, rng: np.random.Generator
+        cls,
+        kind: str,
+        shadow: np.ndarray,
+        subjects: np.ndarray,
+        config: DataConfig,
+        rng: np.random.Generator,
+        together: bool = False,
     ) -> "Frame":
-        """The view for a prompt of this kind. Around subjects, its place says nothing of where their shadow lies."""
+        """The view for a prompt of this kind. Around subjects, it holds their shadow by design only if `together`."""
         if rng.random() < _CLOSE_RATE.get(kind, 0) and shadow.any():
             mask, field = shadow, rng.uniform(1.05, 2.3)
+        elif together:
+            mask, field = subjects | shadow, rng.uniform(1.1, 2)
         else:  # Only a mask tells `remove` the subject's size, so the other kinds see all sizes.
             spread = 0.22 if kind == "subject" else 0.47
             mask, field = subjects, config.size / config.zoom * np.exp(rng.normal(0, spread))
@@ -38,6 +46,18 @@ class Frame:
         centre = corner + extent / 2 + rng.normal(0, 0.16 * sides).clip(-room, room)
         centre = centre.clip(sides / 2, whole - sides / 2)
         return cls((centre / whole).tolist(), (sides / whole).tolist(), rng.normal(0, 0.04), rng.random() < 0.5)
+
+    def through(self, subject: np.ndarray, shadow: np.ndarray, rng: np.random.Generator) -> "Frame":
+        """Moved, and if need be made smaller, until its top or the side away from the shadow cuts the subject."""
+        own, both = (np.argwhere(mask)[:, ::-1] / subject.shape[::-1] for mask in (subject, subject | shadow))
+        axis, centre = int(rng.random() < 0.4), both.mean(axis=0)
+        inward = 1 if axis or centre[0] > own[:, 0].mean() else -1
+        edge = inward * np.quantile(inward * own[:, axis], rng.uniform(0.1, 0.6))
+        side = min(*self.sides, 1 - edge if inward > 0 else edge)
+        centre = centre.clip(side / 2, 1 - side / 2)
+        centre[axis] = edge + inward * side / 2
+        seen = (np.abs(own - centre) < 0.48 * side).all(axis=1).mean()
+        return replace(self, centre=centre.tolist(), sides=(side, side)) if side > 0.25 and seen > 0.25 else self
 
     def cut(self, layer: np.ndarray, size: int) -> np.ndarray:
         across, down = np.multiply(self.sides, layer.shape[1::-1]) / size * (-1 if self.mirrored else 1, 1)

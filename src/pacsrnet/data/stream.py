@@ -19,7 +19,9 @@ from pacsrnet.data.own import OwnSamples
 from pacsrnet.data.sample import Sample, Split, one_shadow, shuffled_index
 from pacsrnet.data.scenes.photographic.imaging import UNCHANGED, Shot, random_imaging
 from pacsrnet.data.scenes.photographic.source import Unlit
+from pacsrnet.data.scenes.surfaces import happens
 from pacsrnet.data.scenes.world import PHOTOGRAPHIC
+from pacsrnet.pictures.regions import distance_to
 from pacsrnet.prompts.encode import NEARNESS, encode
 from pacsrnet.prompts.geometry import roughened
 from pacsrnet.prompts.kinds import KINDS, SHADOW_KINDS, SUBJECT_KINDS, AllShadows, Prompt, ShadowDot, ShadowMask
@@ -94,7 +96,8 @@ class TrainingStream(Dataset[Loaded]):
         if kind == "all_shadows":
             idle = rng.random() < config.shadow_free_rate
         else:
-            idle = kind in ("dot", "subject") and _happens(config.background_rate, rng)
+            share = {"dot": 1, "subject": 1, "shadow_dot": 4}.get(kind, 0)  # Few prompts are shadow dots.
+            idle = happens(share * config.background_rate, rng)
         sample = source.draw(int(periods * own.sum() + own[:place].sum()), kind, idle, rng)
 
         relit &= getattr(sample, "has_target", True)
@@ -104,16 +107,17 @@ class TrainingStream(Dataset[Loaded]):
             sample = self.augmentation(sample, kind, rng)
             shot = Shot(cv2.merge([sample.image, sample.target]), np.empty(0, np.float32))
             if self.through_camera:
-                shot = Shot.of_pair(sample, random_imaging(rng) if _happens(config.camera_rate, rng) else UNCHANGED)
+                shot = Shot.of_pair(sample, random_imaging(rng) if happens(config.camera_rate, rng) else UNCHANGED)
         return self._prompted(sample, shot, kind, relit, rng)
 
     def _prompted(self, sample: Sample, shot: Shot, kind: str, relit: bool, rng: np.random.Generator) -> Loaded:
         rough, marked, nothing = kind == "rough_shadow", sample.shadow, np.zeros_like(sample.shadow)
         use_true_mask = relit and rng.random() < (0.75 if rough else self.config.true_mask_rate)
         mask_alone = rough or (use_true_mask and rng.random() < 0.5)  # As when a user gives the mask and nothing else.
-        if (use_true_mask or rough) and _happens(self.config.brush_rate, rng):
-            marked = _marked(marked, rng.uniform(2, 6.5), rng.uniform(0.04, 0.2), rng) >= 0.5
-        elif (use_true_mask or rough) and _happens(self.config.mask_error_rate, rng):
+        if (use_true_mask or rough) and happens(self.config.brush_rate, rng):
+            reach = 0.15 * len(marked) * rng.random() ** 2
+            marked = _marked(distance_to(marked) <= reach, rng.uniform(2, 6.5), rng.uniform(0.04, 0.2), rng) >= 0.5
+        elif (use_true_mask or rough) and happens(self.config.mask_error_rate, rng):
             soft = _marked(marked, rng.uniform(0.6, 2.4), rng.uniform(0.25, 0.6), rng)
             marked = soft if rng.random() < 0.6 else soft >= 0.5  # A predicted mask is soft.
         prompts = [ShadowMask(marked >= 0.5)] if mask_alone else self._by_hand(kind, sample, rng)
@@ -137,22 +141,28 @@ class TrainingStream(Dataset[Loaded]):
     def _by_hand(self, kind: str, sample: Sample, rng: np.random.Generator) -> list[Prompt]:
         if kind == "all_shadows":
             return [AllShadows()]
-        if kind == "shadow_dot":  # A crop may have left no shadow to point at.
-            return [ShadowDot.by_hand(sample.shadow, rng)] if sample.shadow.any() else []
+        if kind == "shadow_dot":  # A crop may have left no shadow to point at. An idle scene's subject is its ground.
+            where = sample.shadow
+            if not where.any() and sample.subjects and sample.other_shadows is not None:
+                where = sample.subjects[0] & ~sample.other_shadows
+            return [ShadowDot.by_hand(where, rng)] if where.any() else []
         if kind == "several":
             return [KINDS[SUBJECT_KINDS[rng.integers(3)]].by_hand(subject, rng) for subject in sample.subjects]
         subject = sample.subjects[0]
-        if kind == "subject" and _happens(self.config.mask_error_rate / 7.5, rng):  # A segmenter may miss the legs.
-            _, top, _, height = cv2.boundingRect(subject.view(np.uint8))
-            cut = top + height * (rng.uniform(0.45, 0.9) + 0.05 * smooth_field(rng, 12, len(subject)))
-            subject = subject & (np.arange(len(subject))[:, None] <= np.maximum(cut, top))
+        if kind == "subject" and happens(self.config.mask_error_rate / 2.5, rng):
+            subject = _part_of(subject, rng)
         return [KINDS[kind].by_hand(subject, rng)]
-
-
-def _happens(rate: float, rng: np.random.Generator) -> bool:
-    return rate > 0 and rng.random() < rate
 
 
 def _marked(shadow: np.ndarray, blur: float, level: float, rng: np.random.Generator) -> np.ndarray:
     """A shadow's mask with a border that wavers, as a hand draws it."""
     return roughened(shadow, blur, (level * (1 + 0.35 * smooth_field(rng, 8, len(shadow)))).clip(0.02, 0.85))
+
+
+def _part_of(subject: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As a segmenter may select it: without its legs, without any one side, or with holes."""
+    (rows, columns), style = np.indices(subject.shape), rng.random()
+    angle = rng.normal(0, 0.2) if style < 0.45 else rng.uniform(0, 2 * np.pi)
+    along = np.cos(angle) * rows + np.sin(angle) * columns
+    along = along * (style < 0.8) + (0.15 * along[subject].std() + 1e-3) * smooth_field(rng, 12, len(subject))
+    return subject & (along <= np.quantile(along[subject], rng.uniform(0.35, 0.95)))

@@ -87,7 +87,10 @@ class TrainingData:
                 assets = replace(assets, grounds=targets[:: -(-len(targets) // _MOST_GROUNDS)])
             else:
                 assets = replace(assets, textures=[*assets.textures, *targets])
-        val, test = (SceneSplit(s, config.scenes.held_out, config.size, assets, 0, world) for s in ("val", "test"))
+        val, test = (
+            SceneSplit(s, config.scenes.held_out, config.size, assets, 0, world, config.scenes.mix)
+            for s in ("val", "test")
+        )
         self.validation.append(val)
         self.test = test.held_out()
         self.seen.append(seen(NAME, self.test.fingerprint, [look(world, "train", self.seed)], [look(world, "val", 0)]))

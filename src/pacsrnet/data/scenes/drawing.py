@@ -130,6 +130,20 @@ def _way(azimuth: float, elevation: float) -> np.ndarray:
     return np.array([length * np.cos(azimuth), -1, length * np.sin(azimuth)])
 
 
+class Lighting(NamedTuple):
+    """How a kind of scene is lit."""
+
+    wide_rate: float = 0.24
+    second_rate: float = 0.05
+    """How often a light that is not wide has another beside it."""
+    penumbra: float = 9
+    """The widest, as a multiple of the narrowest."""
+    fading: float = 0
+    """The most of its depth that a sharp shadow loses at its far end."""
+    horizon: float = 0.75
+    """The sky's light comes from above this many radians. Lower light makes wider contact shadows."""
+
+
 @dataclass(frozen=True)
 class Lamps:
     """A scene's lights: the sun, two lamps or one wide light, and always the sky."""
@@ -141,21 +155,23 @@ class Lamps:
     penumbra: float
     """Of a sharp shadow's far end, as a share of the picture."""
     bumps: tuple[np.ndarray, np.ndarray]
+    fading: float = 0
 
     @classmethod
-    def random(cls, rng: np.random.Generator, sun: np.ndarray, side: int) -> "Lamps":
+    def random(cls, rng: np.random.Generator, sun: np.ndarray, side: int, lighting: Lighting) -> "Lamps":
         azimuth, elevation = np.arctan2(sun[2], sun[0]), np.arctan2(1, np.hypot(sun[0], sun[2]))
         spiral = rng.uniform(0, 2 * np.pi) + _GOLDEN_ANGLE * np.arange(8)  # Spreads few directions evenly.
         direct, width = [sun], 0.0
-        if rng.random() < 0.24:
+        if rng.random() < lighting.wide_rate:
             width = rng.uniform(0.15, 1)
             disc = 0.55 * width * np.sqrt((np.arange(8) + 0.5) / 8) * np.exp(1j * spiral)
             direct = [_way(azimuth + z.real / max(0.4, np.cos(elevation)), elevation + z.imag) for z in disc]
-        elif rng.random() < 0.05:
+        elif rng.random() < lighting.second_rate:
             direct.append(_way(azimuth + rng.uniform(0.6, 5.6), rng.uniform(0.5, 1.2)))
-        sky = [_way(*angles) for angles in zip(spiral[:6], np.linspace(0.75, 1.45, 6), strict=True)]
+        sky = [_way(*angles) for angles in zip(spiral[:6], np.linspace(lighting.horizon, 1.45, 6), strict=True)]
         bumps = uneven(rng, 0.005 * side * rng.random() ** 3, side)
-        return cls(direct, sky, width, 0.0012 * 9 ** (rng.random() ** 1.7), bumps)
+        penumbra = 0.0012 * lighting.penumbra ** (rng.random() ** 1.7)
+        return cls(direct, sky, width, penumbra, bumps, lighting.fading and rng.uniform(0, lighting.fading))
 
     @property
     def softness(self) -> float:
@@ -168,7 +184,7 @@ class Lamps:
         shadow, *second = (ground.sharp(caster, way) for way in self.direct)
         if second:
             shadow = cv2.addWeighted(shadow, 0.52, second[0], 0.48, 0)
-        shadow = soften(shadow, ground.camera.project(caster.foot), self.penumbra)
+        shadow = soften(shadow, ground.camera.project(caster.foot), self.penumbra, self.fading)
         return cv2.remap(shadow, *self.bumps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def hidden_sky(self, ground: Ground, caster: Caster) -> np.ndarray:
@@ -176,11 +192,11 @@ class Lamps:
         return ground.diffuse(caster, self.sky, 0.024)
 
 
-def soften(shadow: np.ndarray, foot: np.ndarray, softness: float) -> np.ndarray:
+def soften(shadow: np.ndarray, foot: np.ndarray, softness: float, fading: float = 0) -> np.ndarray:
     """The penumbra widens away from the subject's foot, and is thinner up the picture, where the ground recedes."""
     size = len(shadow)
     pixels = (np.arange(size, dtype=np.float32) + 0.5) / size
     x, y = foot.astype(np.float32)
     far = np.minimum(3.5 * np.sqrt((pixels - x) ** 2 + (pixels[:, None] - y) ** 2), 1)
     sharp, soft = (cv2.GaussianBlur(shadow, (0, 0), s * size, sigmaY=0.6 * s * size) for s in (softness / 3, softness))
-    return cv2.blendLinear(soft, sharp, far, 1 - far)
+    return cv2.blendLinear(cv2.convertScaleAbs(soft, alpha=1 - fading), sharp, far, 1 - far)

@@ -36,6 +36,7 @@ class SceneSplit:
     assets: Assets = field(default_factory=Assets)
     seed: int = 0
     world: str = "plain"
+    mix: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_source(cls, source: Mapping[str, Any]) -> "SceneSplit":
@@ -53,7 +54,7 @@ class SceneSplit:
             return make_scene(key, self.size, self.assets.textures, self.world)
         from pacsrnet.data.scenes.photographic.source import photograph  # The other worlds need no torch.
 
-        return photograph(key, self.size, self.assets)
+        return photograph(key, self.size, self.assets, self.mix)
 
     def scene_and_sample(self, index: int) -> "tuple[Scene | Photograph, Sample]":
         scene, subjects = self.scene(index)
@@ -67,7 +68,17 @@ class SceneSplit:
         files = astuple(self.assets)[: None if self.world == PHOTOGRAPHIC.name else 1]
         textures, *others = ([file_digest(path) for path in paths] for paths in files)
         world = () if self.world == "plain" else (self.world,)
-        identity = (VERSION, self.split, self.count, self.size, self.seed, textures, *world, *others)
+        identity = (
+            VERSION,
+            self.split,
+            self.count,
+            self.size,
+            self.seed,
+            textures,
+            *world,
+            *others,
+            *sorted(self.mix.items()),
+        )
         source = {key: value for key, value in vars(self).items() if key != "assets"}
         source |= {key: [str(path) for path in paths] for key, paths in zip(_ASSETS, files, strict=False)}
         looks = [[look(self.world, self.split, self.seed)]] * self.count

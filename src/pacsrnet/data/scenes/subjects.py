@@ -1,8 +1,9 @@
 """Subjects as unions of convex parts. World axes: x right, y up, z away. A person is about 1 tall."""
 
 import colorsys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +41,11 @@ def column(bottom: float, top: float, lower_radius: float, upper_radius: float) 
 
 def wheel(centre: ArrayLike, radius: float, half_width: float) -> np.ndarray:
     return column(-half_width, half_width, radius, radius)[:, [0, 2, 1]] + np.asarray(centre)
+
+
+def hoop(centre: ArrayLike, radii: ArrayLike, thick: float, upright: bool = True) -> list[np.ndarray]:
+    ring = np.asarray(centre) + np.asarray(radii) * _RING[::2][:, [0, 2, 1] if upright else [0, 1, 2]]
+    return [limb(ring[n - 1], ring[n], thick, thick) for n in range(len(ring))]
 
 
 def cuboid(centre: ArrayLike, half_sides: ArrayLike) -> np.ndarray:
@@ -230,14 +236,56 @@ def frame(rng: np.random.Generator) -> Body:
     return body
 
 
-_KINDS = [person] * 4 + [animal, post, post, vehicle, box, lump]
-_MORE_KINDS = [*_KINDS, person, animal, lump, cyclist, carrier, flyer, frame]
+def vessel(rng: np.random.Generator) -> Body:
+    """A tin, cup, jar, vase or bottle, some with a handle or on a saucer."""
+    body, u = Body(), rng.uniform
+    height, colour, shape = 0.12 * 9 ** rng.random(), paint(rng), rng.random()
+    profile = (1, 1) if shape < 0.4 else u((0.5, 0.85, 0.95), 1) if shape < 0.65 else u((0.4, 0.5, 0.2, 0.15, 0.15), 1)
+    radii = np.divide(profile, max(profile)) * u(0.2, 0.4) * (1.2 - 0.6 * height)
+    for (bottom, top), (lower, upper) in zip(
+        pairwise(np.linspace(0, height, len(radii))), pairwise(radii), strict=True
+    ):
+        body.add(paint(rng) if rng.random() < 0.25 else colour, column(bottom, top, lower, upper))
+    body.add(paint(rng), column(height, height + 0.02, *[u(0.8, 1.08) * radii[-1]] * 2))  # A lid, or what it holds.
+    if rng.random() < 0.35:
+        body.add(colour, *hoop((radii.max() + 0.04, height / 2, 0), (0.11, 0.3 * height, 0), u(0.012, 0.03)))
+    if rng.random() < 0.25:
+        body.add(paint(rng), column(-u(0.03, 0.12), 0, radii[0], radii.max() * u(1.3, 1.9)))
+    return body
 
 
-def random_subject(rng: np.random.Generator, odd: bool) -> Subject:
-    """A subject standing at the origin, turned at random."""
-    kinds, jump_rate = (_MORE_KINDS, 0.08) if odd else (_KINDS, 0.04)
-    body = kinds[rng.integers(len(kinds))](rng)
+def utensil(rng: np.random.Generator) -> Body:
+    """A fork, spoon, pen or key, which touches the table at its ends or lies flat."""
+    body, u = Body(), rng.uniform
+    colour, thick, arch, head = paint(rng), u(0.012, 0.04), np.array([0.15, u(0, 0.16), 0]), rng.random()
+    body.add(colour, limb((-u(0.3, 0.6), u(0, 0.1), 0), arch, (thick, thick, 1.6 * thick), thick))
+    if head < 0.45:
+        body.add(colour, *(limb(arch, (0.5, 0.05, z), (0.02, 0.012, 0.02), 0.012) for z in np.linspace(-0.08, 0.08, 4)))
+    elif head < 0.8:
+        body.add(colour, ellipsoid(arch + np.array([0.15, 0, 0]), (0.17, u(0.02, 0.06), u(0.07, 0.13))))
+    return body
+
+
+def lattice(rng: np.random.Generator) -> Body:
+    """A basket, coil or pair of glasses: hoops of wire, often with ribs."""
+    body, u = Body(), rng.uniform
+    colour, thick, radius, length, upright = paint(rng), u(0.008, 0.025), u(0.15, 0.35), u(0.2, 0.7), rng.random() < 0.5
+    axis = np.eye(3)[2 if upright else 1] * length
+    for along in np.linspace(-0.5, 0.5, rng.integers(2, 8)):
+        body.add(colour, *(last := hoop(along * axis, radius, thick, upright)))
+    if rng.random() < 0.6:
+        body.add(colour, *(limb(end := part.mean(axis=0), end - axis, thick, thick) for part in last))
+    return body
+
+
+Builder = Callable[[np.random.Generator], Body]
+COMMON = (*[person] * 4, animal, post, post, vehicle, box, lump)
+ANY = (*COMMON, person, animal, lump, cyclist, carrier, flyer, frame)
+
+
+def random_subject(rng: np.random.Generator, kinds: Sequence[Builder], jump_rate: float, jump: float) -> Subject:
+    """A subject at the origin, turned at random. Some are in the air, by up to `jump`."""
+    body = kinds[int(rng.integers(len(kinds)))](rng)
     parts = np.stack(body.parts) @ turned(rng.uniform(0, 2 * np.pi)) * rng.uniform(0.8, 1.15)
-    parts[..., 1] -= parts[..., 1].min() - (rng.uniform(0.03, 0.25) if rng.random() < jump_rate else 0)
+    parts[..., 1] -= parts[..., 1].min() - (rng.uniform(0.03, jump) if rng.random() < jump_rate else 0)
     return parts, np.array(body.colours)

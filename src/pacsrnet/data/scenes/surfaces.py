@@ -146,6 +146,11 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return low * (high / low) ** rng.random()
 
 
+def happens(rate: float, rng: np.random.Generator) -> bool:
+    """A rate of 0 draws no number, so a new rate leaves the samples of runs without it as they were."""
+    return rate > 0 and rng.random() < rate
+
+
 def sometimes(rng: np.random.Generator, chance: float, low: float, high: float) -> float:
     """A uniform draw with this chance, or else zero."""
     return rng.uniform(low, high) if rng.random() < chance else 0.0

@@ -1,11 +1,12 @@
 """What scenes may hold, and where the camera, the sun, the wall and the subjects stand."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from pacsrnet.data.scenes.subjects import Subject, cuboid, ellipsoid, random_subject, turned
+from pacsrnet.data.scenes.subjects import ANY, COMMON, Builder, Subject, cuboid, ellipsoid, random_subject, turned
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,16 @@ class World:
     ground_tile: float
     """The least length that the ground's texture covers."""
     unruly: bool
-    """Adds what makes photos hard: odd subjects, patterns, stains, foliage, and any tone of shadow."""
+    """Adds what makes photos hard: patterns, stains, foliage, and any tone of shadow."""
+    kinds: Sequence[Builder] = ANY
+    jump: tuple[float, float] = (0.08, 0.25)
+    """How often a subject is in the air, and how high at most."""
+    wall_gap: tuple[float, float] = (0.17, 0.7)
+    """Between a subject and a wall that its shadow climbs."""
+    wall_sun: tuple[float, float] = (10, 40)
 
 
-PLAIN = World("plain", (8, 62), (0.27, 0.52), (22, 65), 0.25, 0.2, 2.5, unruly=False)
+PLAIN = World("plain", (8, 62), (0.27, 0.52), (22, 65), 0.25, 0.2, 2.5, False, COMMON, (0.04, 0.25))
 """Learnt in minutes."""
 VARIED = World("varied", (4, 64), (0.24, 0.44), (17, 72), 0.3, 0.4, 1.6, unruly=True)
 """More kinds of subject, ground and shadow."""
@@ -108,8 +115,8 @@ def random_site(rng: np.random.Generator, world: World) -> Site:
     distance = rng.uniform(0.3, 1.1) if near else 2 * 10 ** rng.random()
     facing = rng.uniform(-1.0, 1.0) if near else rng.normal(0, 0.15)
     if near and world.unruly and rng.random() < 0.7:  # A low sun on a close wall, so that shadows climb it.
-        azimuth, elevation = np.pi / 2 - facing + rng.uniform(-1.1, 1.1), rng.uniform(10, 40)
-        distance = rng.uniform(0.17, 0.7)
+        azimuth, elevation = np.pi / 2 - facing + rng.uniform(-1.1, 1.1), rng.uniform(*world.wall_sun)
+        distance = rng.uniform(*world.wall_gap)
     length = 1 / np.tan(np.radians(elevation))
     light = np.array([length * np.cos(azimuth), -1, length * np.sin(azimuth)])
     normal = np.array([np.sin(facing), 0, np.cos(facing)])
@@ -123,7 +130,7 @@ def place_subjects(rng: np.random.Generator, site: Site) -> list[Subject]:
     world, camera, subjects = site.world, site.camera, []
     taken: list[tuple[np.ndarray, float]] = []
     for _ in range(rng.integers(2, 6)):
-        parts, colours = random_subject(rng, world.unruly)
+        parts, colours = random_subject(rng, world.kinds, *world.jump)
         radius = 0.7 * float(np.abs(parts[..., ::2]).max())
         spots = rng.normal(0, (1.1, 0, 1.5), (40, 3)) if taken else np.zeros((1, 3))
         if taken and world.unruly and site.distance < 0.7:

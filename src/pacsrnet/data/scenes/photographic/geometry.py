@@ -9,9 +9,10 @@ import cv2
 import numpy as np
 
 from pacsrnet.data.scenes.drawing import Caster, Drawn, Ground, Lamps, draw_background, draw_subjects, halved
+from pacsrnet.data.scenes.photographic.motifs import Motif
 from pacsrnet.data.scenes.subjects import cuboid, turned
-from pacsrnet.data.scenes.surfaces import Assets, noise, one_of, patterned, read_cutout
-from pacsrnet.data.scenes.world import PHOTOGRAPHIC, Camera, Site, outsider, place_subjects, random_site
+from pacsrnet.data.scenes.surfaces import Assets, happens, noise, one_of, patterned, read_cutout
+from pacsrnet.data.scenes.world import Camera, Site, outsider, place_subjects, random_site
 
 _LEAST_SUBJECT, _LEAST_SHADOW = 0.0025, 0.0011
 """The shares of the picture from which a subject can be pointed at, and from which a shadow counts."""
@@ -35,6 +36,7 @@ class Geometry:
     """See `Lamps.softness`."""
     crisp: bool
     """Whether the shadows' edges are about as sharp as the pixels allow."""
+    motif: Motif
 
     @cached_property
     def shadows(self) -> list[np.ndarray]:
@@ -102,15 +104,17 @@ class Standee:
         return cv2.warpAffine(self.pixels, np.column_stack([np.diag(scale), corner]), (size, size))
 
 
-def render(rng: np.random.Generator, side: int, assets: Assets) -> Geometry:
+def render(rng: np.random.Generator, side: int, assets: Assets, motif: Motif) -> Geometry:
     """One to five subjects, any of which may be hidden or lack a shadow of its own."""
-    site = random_site(rng, PHOTOGRAPHIC)
+    site = random_site(rng, motif.world)
     surface, on_wall = draw_background(rng, site, assets.textures, side * 3 // 2)
     casters, (colours, labels) = _subjects(rng, site, assets, 2 * side)
-    ground, lamps = Ground(site, on_wall, side), Lamps.random(rng, site.sun, side)
+    ground, lamps = Ground(site, on_wall, side), Lamps.random(rng, site.sun, side, motif.lighting)
     hidden_sun = [lamps.hidden_sun(ground, caster) for caster in [*casters, *_unseen_casters(rng, site.sun)]]
     if rng.random() < 0.08:
         hidden_sun.append(_dapple(rng, side))
+    if happens(motif.window_rate, rng):
+        hidden_sun.append(_around_window(rng, side))
     return Geometry(
         background=cv2.merge([cv2.resize(surface, (side, side), interpolation=cv2.INTER_AREA), ground.on_wall()]),
         foreground=cv2.merge([halved(colours), halved((labels > 0).view(np.uint8) * 255)]),
@@ -119,6 +123,7 @@ def render(rng: np.random.Generator, side: int, assets: Assets) -> Geometry:
         hidden_sky=[lamps.hidden_sky(ground, caster) for caster in casters],
         softness=lamps.softness,
         crisp=not lamps.softness and lamps.penumbra < 0.004,
+        motif=motif,
     )
 
 
@@ -163,3 +168,12 @@ def _dapple(rng: np.random.Generator, side: int) -> np.ndarray:
     """The shade of leaves."""
     field = cv2.resize(noise(rng)[: rng.integers(120, 256)], (side, side))
     return ((field - rng.uniform(0.4, 1.3)) * (255 * rng.uniform(2, 6))).clip(0, 255).astype(np.uint8)
+
+
+def _around_window(rng: np.random.Generator, side: int) -> np.ndarray:
+    """The shade outside a slanted patch of light."""
+    corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ rng.normal(0.35 * np.eye(2), 0.1) + rng.normal(
+        0.48, 0.1, 2
+    )
+    shade = cv2.fillConvexPoly(np.full((side, side), 255, np.uint8), (corners * side).astype(np.int32), [0])
+    return cv2.GaussianBlur(shade, (0, 0), rng.uniform(0.002, 0.012) * side)

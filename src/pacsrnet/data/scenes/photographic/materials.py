@@ -1,13 +1,27 @@
 """New ground and walls for each view, so that the examples of one geometry do not look alike."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
 from pacsrnet.data.framing import smooth_field
-from pacsrnet.data.scenes.surfaces import SIDE, Assets, backdrop, log_uniform, noise, one_of, plain, square_photo
+from pacsrnet.data.scenes.subjects import paint
+from pacsrnet.data.scenes.surfaces import (
+    SIDE,
+    Assets,
+    backdrop,
+    log_uniform,
+    noise,
+    one_of,
+    plain,
+    sometimes,
+    square_photo,
+)
 
+Dress = Callable[[np.random.Generator, Assets, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From a view's ground, its wall, and how much of each pixel the wall covers, to a new ground and wall."""
 _GENERATED = 128
 """How many textures, and how many backdrops, stand in for the user's."""
 
@@ -88,7 +102,84 @@ def _ground(rng: np.random.Generator, assets: Assets, size: int) -> np.ndarray:
     return cv2.blendLinear(material(rng, assets, size), first, band, 1 - band)
 
 
-def resurfaced(rng: np.random.Generator, background: np.ndarray, assets: Assets, close: bool) -> np.ndarray:
+def _paper(rng: np.random.Generator, size: int) -> np.ndarray:
+    """Paper, paint or cloth: one colour, most often white, and now and then with folds."""
+    colour = (
+        rng.uniform(0.75, 1) * rng.uniform(0.95, 1, 3) if rng.random() < 0.55 else 0.15 + 0.8 * np.array(paint(rng))
+    )
+    folds = np.abs(cv2.resize(smooth_field(rng, 5, size)[: rng.integers(size // 5, size)], (size, size)))
+    relief = 1 - sometimes(rng, 0.3, 0, 0.15) * np.exp(-4 * folds) + noise(rng, size) * (0.02 * rng.random() ** 2)
+    return (255 * relief[..., None] * colour).clip(0, 255).astype(np.uint8)
+
+
+def _slanted(rng: np.random.Generator, size: int, squash: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's place along two turned axes on the ground, in half pictures from about the middle."""
+    x, angle = np.linspace(-1, 1, size, dtype=np.float32), rng.uniform(0, 2 * np.pi)
+    places = (x - rng.normal(0, 0.2) + 1j * squash * (x[:, None] - rng.normal(0.15, 0.2))) * np.exp(1j * angle)
+    return places.real, places.imag
+
+
+def _over(top: np.ndarray, under: np.ndarray, depth: np.ndarray, cover: float = 1) -> np.ndarray:
+    """`top` where `depth`, in half pictures, is positive."""
+    weight = (cover * (0.5 + depth * len(depth) / 2).clip(0, 1)).astype(np.float32)
+    return cv2.blendLinear(top, under, weight, 1 - weight)
+
+
+def table(
+    rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, wall: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Seamless paper, a cloth or a table top, often with a plate or a napkin."""
+    size = len(ground)
+    ground = _paper(rng, size) if rng.random() < 0.55 else material(rng, assets, size)
+    behind = ground if rng.random() < 0.5 else behind
+    if rng.random() < 0.12:  # Stripes or checks.
+        dye, pitch = _paper(rng, size), rng.uniform(8, 40)
+        for axis in _slanted(rng, size, 1.4)[: rng.integers(1, 3)]:
+            ground = _over(dye, ground, np.sin(pitch * axis) / pitch, 0.5)
+    for power, rate in ((2, 0.35), (30, 0.2)):  # Round, and square.
+        if rng.random() < rate:
+            across, along = np.abs(_slanted(rng, size, rng.uniform(1, 2)))
+            depth, rim = rng.uniform(0.45, 1.1) - (across**power + along**power) ** (1 / power), rng.uniform(0, 0.25)
+            well = np.exp(-np.square((depth - rim) / rng.uniform(0.01, 0.07))) * (1 + np.sin(3 * across + rim * 40))
+            plate = _paper(rng, size) * (1 - rng.uniform(0, 0.14) * well[..., None])
+            ground = _over(plate.astype(np.uint8), ground, depth)
+    return ground, behind
+
+
+def room(
+    rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, wall: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A bare wall, often with a skirting board, and a floor that may be too dark to show a shadow."""
+    size = len(ground)
+    if (choice := rng.random()) < 0.85:
+        behind = _paper(rng, size) if choice < 0.45 else material(rng, assets, size)
+    if rng.random() < 0.4:
+        height = cv2.distanceTransform((wall > 0.5).view(np.uint8), cv2.DIST_L2, 3) * 2 / size
+        behind = _over(_paper(rng, size), behind, log_uniform(rng, 0.02, 0.25) - height)
+    return cv2.convertScaleAbs(ground, alpha=1 - sometimes(rng, 0.3, 0.3, 0.8)), behind
+
+
+def road(
+    rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, wall: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Often a kerb and painted lines, near the middle of the view, where the shadows are."""
+    size = len(ground)
+    across, along = _slanted(rng, size, rng.uniform(1, 4))
+    across = across + rng.normal(0, 0.1) * along**2
+    if rng.random() < 0.25:
+        width, stone = log_uniform(rng, 0.03, 0.2), material(rng, assets, size)
+        ground = _over(material(rng, assets, size), ground, across)
+        ground = _over(stone, _over(stone // 2, ground, width - np.abs(across + 0.4 * width)), width - np.abs(across))
+    for _ in range(rng.integers(1, 5) * (rng.random() < 0.5)):
+        colour = np.full_like(ground, (240, 240, 235) if rng.random() < 0.7 else (235, 195, 50))
+        line = np.abs((across if rng.random() < 0.75 else along) - rng.normal(0, 0.5))
+        ground = _over(colour, ground, log_uniform(rng, 0.008, 0.07) - line, rng.uniform(0.4, 1))
+    return ground, behind
+
+
+def resurfaced(
+    rng: np.random.Generator, background: np.ndarray, assets: Assets, close: bool, dress: Dress | None
+) -> np.ndarray:
     """The colours of a view's `Geometry.background`. The rendered ground is too blurred for most `close` views."""
     size, wall = len(background), background[..., 3] / np.float32(255)
     ground = behind = cv2.cvtColor(background, cv2.COLOR_RGBA2RGB)
@@ -96,6 +187,8 @@ def resurfaced(rng: np.random.Generator, background: np.ndarray, assets: Assets,
         ground = _ground(rng, assets, size)
     if wall.any() and (choice := rng.random()) < 0.65:
         behind = photo(rng, assets, size) if choice < 0.5 else material(rng, assets, size)
+    if dress:
+        ground, behind = dress(rng, assets, ground, behind, wall)
     return cv2.blendLinear(behind, ground, wall, 1 - wall)
 
 

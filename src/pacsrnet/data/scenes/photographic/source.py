@@ -1,6 +1,6 @@
 """The examples that a geometry gives. Each has a framing, a ground, a light, a camera and the true masks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,9 +14,10 @@ from pacsrnet.data.sample import Sample
 from pacsrnet.data.scenes.photographic.geometry import Geometry, render
 from pacsrnet.data.scenes.photographic.imaging import Shot, brightness, expose, random_imaging, random_light
 from pacsrnet.data.scenes.photographic.materials import redressed, resurfaced
-from pacsrnet.data.scenes.surfaces import Assets
+from pacsrnet.data.scenes.photographic.motifs import random_motif
+from pacsrnet.data.scenes.surfaces import Assets, happens
 from pacsrnet.data.scenes.world import scene_key
-from pacsrnet.prompts.kinds import TRAINABLE_KINDS
+from pacsrnet.prompts.kinds import SUBJECT_KINDS, TRAINABLE_KINDS
 
 
 class Take:
@@ -25,9 +26,11 @@ class Take:
     def __init__(self, rng: np.random.Generator, geometry: Geometry, frame: Frame, assets: Assets, size: int) -> None:
         self._geometry, self._frame, self._size = geometry, frame, size
         background = frame.cut(geometry.background, size)
-        self._ground = resurfaced(rng, background, assets, close=bool(np.mean(frame.sides) < 0.5))
+        self._ground = resurfaced(rng, background, assets, bool(np.mean(frame.sides) < 0.5), geometry.motif.dress)
         self._foreground = redressed(rng, frame.cut(geometry.foreground, size), assets)
-        self._light, self._imaging = random_light(rng, geometry.softness > 0), random_imaging(rng)
+        light, imaging, look = random_light(rng, geometry.softness > 0), random_imaging(rng), geometry.motif.look(rng)
+        self._light = light._replace(**{name: look[name] for name in light._fields if name in look})
+        self._imaging = imaging._replace(**{name: look[name] for name in imaging._fields if name in look})
         # Magnifying a geometry blurs its shadows. Most crisp ones get their edge back.
         magnification = size / len(geometry.background) / np.mean(frame.sides)
         self._steepness = max(1, 1.4 * magnification) if geometry.crisp and rng.random() < 0.7 else 1
@@ -63,7 +66,7 @@ class Take:
 
 @dataclass(frozen=True)
 class Photograph:
-    """A scene to score: seen whole, under one light and camera, and finished on the CPU."""
+    """A scene to score: seen whole unless its motif cuts it, under one light and camera, and finished on the CPU."""
 
     take: Take
     bodies: np.ndarray
@@ -78,23 +81,29 @@ class Photograph:
         return Sample("", image, target, shadow, tuple(self.bodies[n] for n in chosen), others)
 
 
-def photograph(key: tuple[int, ...], size: int, assets: Assets) -> tuple[Photograph, list[int]]:
+def photograph(
+    key: tuple[int, ...], size: int, assets: Assets, mix: Mapping[str, float]
+) -> tuple[Photograph, list[int]]:
     """The scene with this key, and its promptable subjects. It has two subjects or more."""
-    rng = np.random.default_rng(key)
+    motif = random_motif(rng := np.random.default_rng(key), mix)
     while True:
-        geometry = render(rng, 2 * size, assets)
-        take = Take(rng, geometry, Frame(), assets, size)
-        if len(geometry.bodies) > 1 and (subjects := [n for n in geometry.casting if take.shot([n])[1].any()]):
+        geometry, frame = render(rng, 2 * size, assets, motif), Frame()
+        if (subjects := geometry.casting) and happens(motif.cut_rate, rng):
+            subjects = subjects[:1]
+            frame = frame.through(geometry.bodies[subjects[0]] >= 128, geometry.shadows[subjects[0]], rng)
+        take = Take(rng, geometry, frame, assets, size)
+        subjects = [n for n in subjects if take.shot([n])[1].any() and take.body(n).any()]
+        if len(geometry.bodies) > 1 and subjects:
             bodies = np.stack([take.body(n) for n in range(len(geometry.bodies))])
             return Photograph(take, bodies, int(rng.integers(2**31))), subjects
 
 
 @lru_cache(maxsize=1)
-def training_geometry(seed: int, index: int, side: int, assets: Assets) -> tuple[Geometry, list[int]]:
+def training_geometry(seed: int, index: int, side: int, assets: Assets, **mix: float) -> tuple[Geometry, list[int]]:
     """A geometry, and the subjects to prompt. In some, those need no shadow of their own."""
-    rng = np.random.default_rng(scene_key(seed, "train", index))
+    motif = random_motif(rng := np.random.default_rng(scene_key(seed, "train", index)), mix)
     while True:
-        geometry = render(rng, side, assets)
+        geometry = render(rng, side, assets, motif)
         if subjects := geometry.visible if rng.random() < 0.12 else geometry.casting:
             return geometry, subjects
 
@@ -116,12 +125,17 @@ class PhotographicScenes:
     kinds = TRAINABLE_KINDS
 
     def draw(self, index: int, kind: str, idle: bool, rng: np.random.Generator) -> Unlit:
-        config = self.config
-        geometry, subjects = training_geometry(self.seed, index // config.scenes.repeats, 2 * config.size, self.assets)
+        config, scenes = self.config, self.config.scenes
+        geometry, subjects = training_geometry(
+            self.seed, index // scenes.repeats, 2 * config.size, self.assets, **scenes.mix
+        )
         chosen, frame = rng.permutation(subjects)[: 2 if kind == "several" else 1].tolist(), Frame()
         if config.zoom:
             covered = np.max([geometry.bodies[n] for n in chosen], axis=0) >= 128
-            frame = Frame.zoomed(kind, geometry.shadows[chosen[0]], covered, config, rng)
+            shadow, motif = geometry.shadows[chosen[0]], geometry.motif
+            frame = Frame.zoomed(kind, shadow, covered, config, rng, together=happens(motif.together_rate, rng))
+            if kind in SUBJECT_KINDS and happens(motif.cut_rate, rng):
+                frame = frame.through(covered, shadow, rng)
         take = Take(rng, geometry, frame, self.assets, config.size)
 
         bodies, absent = tuple(take.body(n) for n in chosen), []
