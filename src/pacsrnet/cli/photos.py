@@ -102,7 +102,7 @@ def remove(args: argparse.Namespace) -> None:
     gc.set_threshold(200_000)  # Importing torch and transformers makes many objects, and next to no garbage.
     atexit.register(gc.freeze)
     keep_freed_memory()
-    from pacsrnet.inference.batch import PhotoFiles
+    from pacsrnet.cli.photo_files import PhotoFiles
 
     prompts: list[Any] = []
     for given in args.prompts:
@@ -133,7 +133,7 @@ def demo(args: argparse.Namespace) -> None:
 def export(args: argparse.Namespace) -> None:
     """Export the network to ONNX, at one picture size."""
     _need("onnx", "onnx", "onnxscript", "onnxruntime")
-    from pacsrnet.inference.network import export_onnx
+    from pacsrnet.export import export_onnx
     from pacsrnet.models.weights import load_weights
 
     if args.output.suffix != ".onnx" or len(args.size or ()) > 2:

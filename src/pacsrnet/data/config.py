@@ -65,9 +65,10 @@ class DataConfig:
             raise InputError("The shares in data.extra, with data.scenes.share, add up to more than 1.")
         for kind in self.prompts.keys() - set(TRAINABLE_KINDS):
             raise unknown("prompt kind in data.prompts:", kind, TRAINABLE_KINDS)
-        for name in ("cutouts", "backdrops", "mix"):
+        for name, none in (("cutouts", "null"), ("backdrops", "null"), ("mix", "{}")):
+            key = f"data.scenes.{name}"
             if getattr(self.scenes, name) and self.scenes.world != PHOTOGRAPHIC.name:
-                raise InputError(f"data.scenes.{name} needs data.scenes.world=photographic. Set that, or leave it out.")
+                raise InputError(f"{key} needs data.scenes.world=photographic. Set that, or {key}={none}.")
         if self.scenes.mix:
             from pacsrnet.data.scenes.photographic.motifs import MOTIFS  # Its materials need this file.
 

@@ -22,7 +22,7 @@ class Settings:
 
     margin: float = 0.35
     """The lit ground around a shadow in the close view, in shadow sizes."""
-    close_size: int = 320
+    close_size: int = 256
     """The close view has at most this number squared of pixels."""
     coarse_size: int = 128
     """Its colours come mostly from a copy with this number squared of pixels. 0 turns that off."""
@@ -30,7 +30,7 @@ class Settings:
     keep_lines: bool = True
     """Whether dark lines in a shadow are kept from fading."""
     match_colour: bool = True
-    """Whether a cast, a faint remainder and an outline are taken out."""
+    """Whether a cast and an outline are taken out."""
     match_grain: bool = True
     """Whether the relit ground gets the grain and colour noise of the lit ground nearby."""
     borrow: bool = True

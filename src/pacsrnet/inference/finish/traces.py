@@ -1,4 +1,4 @@
-"""Mending the network's answer at its own resolution: a colour cast, a faint shadow, an outline and faded lines."""
+"""Mending the network's answer at its own resolution: a colour cast, an outline and faded lines."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,8 +15,6 @@ _ALONG = 4.0
 """The sides' colours are averaged over about this many pixels."""
 _SLACK = np.array([1.5, 0.5, 0.5], np.float32)
 """Ground varies by itself, in lightness above all, so shared steps this small stay."""
-_PLAIN = 1.5
-"""Ground is plain where its lightness strays by less than this from its mean."""
 _MOST_OUTLINE = 3.0
 """A stronger line along the edge is taken for a real one, and loses no more than this."""
 
@@ -61,7 +59,6 @@ def evened(relit: Relit) -> Relit:
     lab = _lab(relit.after[place])
     inside, outside = border.sides(lab)
     cast = _cast(outside - inside, border)
-    cast += _faint_shadow(relit.before[place], relit.after[place], cast, border)
     even = lab + cast * blurred(relit.amount[place], 0.7)[..., None] - _outline(lab, inside, outside, border)
     after = relit.after.copy()
     after[place] += cv2.cvtColor(even, cv2.COLOR_Lab2RGB) - cv2.cvtColor(lab, cv2.COLOR_Lab2RGB)
@@ -75,23 +72,6 @@ def _cast(step: np.ndarray, border: Border) -> np.ndarray:
     agrees = _near_zero(step - shared, 5 + 0.5 * float(np.linalg.norm(shared)), edge)
     cast = local_mean(step, agrees, 4 * _ALONG) * ramp(agrees.sum() / edge.sum(), 0.15, 0.35)
     return cast - cast.clip(-_SLACK, _SLACK)
-
-
-def _faint_shadow(before: np.ndarray, after: np.ndarray, cast: np.ndarray, border: Border) -> np.ndarray:
-    """On plain ground, a step that goes the shadow's way but is weaker is a part of it that was left."""
-    without_marks = cv2.medianBlur((after * 255).round().astype(np.uint8), 7)
-    lab = _lab(without_marks / np.float32(255))
-    inside, outside = border.sides(lab)
-    strays = np.abs(lab - np.where(border.away[..., None] < 0, inside, outside))
-    noise = local_mean(strays, border.inside | border.outside, _ALONG)
-    dark, lit = border.sides(_lab(before))
-    most, step = 0.6 * (lit - dark), outside - inside - cast
-    left = step.clip(np.minimum(0, most), np.maximum(0, most))
-    # The deeper the shadow, the less of the ground the network could see, and the less its answer is trusted.
-    slack = noise / 2 + 2 * ramp(lit[..., :1] / (dark[..., :1] + 1), 4, 2.5)
-    left -= left.clip(-slack, slack)
-    left *= (most[..., :1] > 0) * ramp(noise[..., :1], 2 * _PLAIN, _PLAIN)
-    return local_mean(left, _near_zero(step, 15, border.line(-1)), 1.5 * _ALONG)
 
 
 def _outline(lab: np.ndarray, inside: np.ndarray, outside: np.ndarray, border: Border) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from pacsrnet.errors import InputError
-from pacsrnet.pictures.regions import distance_to, pieces_under, place_of
+from pacsrnet.pictures.regions import blurred, distance_to, pieces_under, place_of
 from pacsrnet.pictures.view import Box, View
 from pacsrnet.prompts.kinds import Line, SubjectMask
 
@@ -147,8 +147,9 @@ class Segmenter:
         output = self.model(image_embeddings=embedding, input_points=clicks[None, None], multimask_output=True)
         answers, scores = [], output.iou_scores[0, 0].tolist()
         for logits, score in zip(output.pred_masks[0, 0].float().cpu().numpy(), scores, strict=True):
+            stability, unsure = float((logits > 1).sum() / max(1, (logits > -1).sum())), logits.clip(-4, 4)
+            logits = blurred(unsure, 1.3) + (logits - unsure) / 4  # Where it is unsure, its grid shows as steps.
             own = distance_to(pieces_under(distance_to(logits > 0) < 1.5, points)) < 1.5
-            stability = float((logits > 1).sum() / max(1, (logits > -1).sum()))
             answers.append(Outline(view, np.where(own, logits, np.minimum(logits, -4)), score, stability))
         return answers
 
