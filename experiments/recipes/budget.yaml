@@ -8,6 +8,5 @@ train:
   batch_size: 4
   max_steps: 600
   warmup: 0.05
-  precision: bf16-mixed # Two to three times as fast as float32 on a CPU with bfloat16 instructions.
   validations: 2
   checkpoint_every: 100

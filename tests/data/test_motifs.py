@@ -127,7 +127,10 @@ def test_a_shadow_dot_on_lit_ground_asks_for_no_change():
 
 def test_a_brush_covers_the_shadow_and_may_be_far_too_wide():
     batch = first_batch(release("data.prompts={rough_shadow: 1}", "data.brush_rate=1", "data.size=160"), 24)
-    pairs = [(stroke > 0, shadow[0]) for stroke, shadow in zip(batch.prompt[:, SHADOW].numpy(), batch.shadow.numpy(), strict=True)]
+    pairs = [
+        (stroke > 0, shadow[0])
+        for stroke, shadow in zip(batch.prompt[:, SHADOW].numpy(), batch.shadow.numpy(), strict=True)
+    ]
     widths = [distance_to(shadow)[stroke].max() for stroke, shadow in pairs if shadow.any()]
     assert min(widths) < 8 and 0.12 * 160 < max(widths) < 0.25 * 160
     assert np.mean([stroke[shadow].mean() for stroke, shadow in pairs if shadow.any()]) > 0.97

@@ -211,18 +211,21 @@ def test_shadow_that_an_outline_takes_in_leaves_no_dark_rim(remover, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("beyond", "light", "claimed", "goes"),
+    ("beyond", "width", "claimed", "goes"),
     [
-        (box(60, 45, 100, 55, 100, 160), 0.3, 0.3, True),  # The head of a long shadow.
-        (box(60, 45, 100, 55, 100, 160), 0.3, 0.02, False),  # A neighbour's shadow.
-        (box(60, 0, 160, 100, 100, 160), 0.15, 0.6, False),  # A building's shade, which the network half believes in.
+        (box(60, 45, 100, 55, 100, 160), 15, 0.3, True),  # The head of a long shadow.
+        (box(60, 45, 100, 55, 100, 160), 15, 0.02, False),  # A neighbour's shadow.
+        (box(60, 0, 160, 100, 100, 160), 15, 0.6, False),  # A building's shade, which the network half believes in.
+        (box(60, 15, 130, 85, 100, 160), 40, 0.6, True),  # That of a stout body on thin legs.
     ],
 )
-def test_shade_beside_a_shadow_joins_it_or_leaves_as_a_whole(beyond, light, claimed, goes):
+def test_shade_beside_a_shadow_joins_it_or_leaves_as_a_whole(beyond, width, claimed, goes):
     shadow, nothing = box(20, 45, 60, 55, 100, 160), np.zeros((100, 160), bool)
-    picture = np.select([shadow, beyond], [0.3, light], 0.8).astype(np.float32)[..., None].repeat(3, axis=2)
+    picture = np.select([shadow, beyond], [0.3, 0.15], 0.8).astype(np.float32)[..., None].repeat(3, axis=2)
     maps = Maps(*np.float32([shadow + claimed * beyond, shadow | beyond, nothing]))
-    mask = completed(maps) * apart_from_shade(picture, completed(maps), maps.shadow) >= 0.5
+    mask = (
+        completed(maps) * apart_from_shade(picture, completed(maps), maps.shadow, box(0, 0, width, 90, 100, 160)) >= 0.5
+    )
     assert mask[shadow].all() and mask[:, 65:][beyond[:, 65:]].mean() == pytest.approx(float(goes), abs=0.02)
 
 

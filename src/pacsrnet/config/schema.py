@@ -37,6 +37,7 @@ class TrainConfig:
     schedule: Any = setting("cosine", among=("cosine", "trapezoid", "constant"))  # noqa: RUF009
     gradient_clip: float = 1.0
     average_decay: float = setting(0.999, most=1)
+    drop_guidance: bool = False
     validations: int = setting(10, least=1)
     init_from: str | None = setting(None, free=True)
     precision: str = setting("auto", among=("auto", "32-true", "bf16-mixed", "16-mixed"))
@@ -97,10 +98,17 @@ class Config:
         reads_config = {name: ours[name] or takes_config(f"model.{name}", getattr(model, name)) for name in ours}
         reads_config["locator"] &= model.locates
         if not model.locates:
-            idle += ["model.locator", "model.guidance", *["model.prompt_aware"] * (not model.removal_takes)]
+            idle += [
+                "model.locator",
+                "model.guidance",
+                "model.hard_mask",
+                *["model.prompt_aware"] * (not model.removal_takes),
+            ]
             idle += ["loss.dice_weight", "loss.collateral_weight", "loss.auxiliary_weight"]
         if not reads_config["locator"]:
-            idle += ["model.prompt_block", "model.prompt_widths", "model.prompt_depths"]
+            idle += ["model.prompt_block", "model.prompt_widths", "model.prompt_depths", "model.prompt_distances"]
+        if not (reads_config["locator"] and model.guidance):
+            idle += ["model.encoder_guidance"]
         if not (reads_config["locator"] and reads_config["prompt_block"]):
             idle += ["model.sfi", "model.sfi_control"]
         if model.sfi:
@@ -109,9 +117,11 @@ class Config:
             idle += ["model.sparse_attention", "model.expansion", "model.heads"]
         if not reads_config["removal"]:
             idle += ["model.removal_block", "model.removal_widths", "model.removal_depths", "model.window"]
-            idle += ["model.light_ratio", "model.mending"]
+            idle += ["model.light_ratio", "model.mending", "model.log_gain"]
             idle += [] if "features" in model.removal_takes else ["model.guidance"]
-            idle += [] if reads_config["locator"] else ["model.stride"]
+            idle += [] if reads_config["locator"] else ["model.stride", "model.log_light"]
+        if not ours["removal"] or "model.guidance" in idle or not model.guidance:
+            idle += ["train.drop_guidance"]
         if isinstance(own := self.train.optimizer, dict):  # Its own arguments win.
             idle += ["train.learning_rate"] * ("lr" in own) + ["train.weight_decay"] * ("weight_decay" in own)
         if isinstance(self.train.schedule, dict):

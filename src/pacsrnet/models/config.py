@@ -38,6 +38,16 @@ class ModelConfig:
     """Without `sfi`, keep the frequency branch's layers, and give them pixels in place of wavelet bands."""
     sparse_attention: bool = True
     guidance: bool = True
+    encoder_guidance: bool = False
+    """Guidance is the prompt-aware encoder's features, and not its decoder's."""
+    hard_mask: bool = False
+    """The removal module gets the mask cut at 0.5, through which no gradient passes."""
+    log_gain: bool = True
+    """The removal module predicts a gain. Without it, a residual."""
+    log_light: bool = True
+    """Both modules also see the picture's log."""
+    prompt_distances: bool = True
+    """The prompt-aware module also sees each pixel's distance and direction from the nearest mark."""
     light_ratio: bool = False
     """Tell the removal module how much brighter the picture is just outside the mask than inside."""
     mending: bool = False

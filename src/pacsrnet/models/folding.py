@@ -26,8 +26,8 @@ Kernel = tuple[Tensor, Tensor]
 """A convolution's weight and bias."""
 DERIVED_FROM = {
     "pacsrnet.models.dsla": "ff078ad54082",
-    "pacsrnet.models.layers": "63677d49f225",
-    "pacsrnet.models.sfi": "0d32fa498c00",
+    "pacsrnet.models.layers": "225294064040",
+    "pacsrnet.models.sfi": "43042cc98065",
 }
 """Each file's `syntax_hash`. Record a new one only after checking that the forms still follow from that file."""
 _KERNELS = {"c1": 3, "c3": 1, "frequency.c2": 1, "aggregate": 1}

@@ -1,13 +1,29 @@
 """Layers that the networks share. Feature maps are B x C x H x W, stored channels-last."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
+
+T = TypeVar("T")
+
+
+class Named:
+    """Builds parts whose initial weights depend on one random draw and their own name, not on what else is built."""
+
+    def __init__(self) -> None:
+        self.seed = int(torch.randint(2**31, (), device="cpu"))
+
+    def __call__(self, name: str, make: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(zlib.crc32(name.encode(), self.seed))
+            return make(*args, **kwargs)
 
 
 class Convolution(nn.Conv2d):
@@ -66,8 +82,10 @@ def log_light(image: Tensor) -> Tensor:
     return torch.log(image + 0.03)
 
 
-def picture_features(image: Tensor) -> Tensor:
-    """Six channels: the centred picture, and its log relative to the picture's mean."""
+def picture_features(image: Tensor, with_log: bool) -> Tensor:
+    """The centred picture, and `with_log` three more channels: its log relative to the picture's mean."""
+    if not with_log:
+        return 2 * image - 1
     light = log_light(image)
     return torch.cat([2 * image - 1, 2 * (light - light.mean(dim=(2, 3), keepdim=True))], dim=1)
 
@@ -106,18 +124,21 @@ class UNet(nn.Module):
 
     def __init__(self, widths: Sequence[int], depths: Sequence[int], block: Callable[..., nn.Module]) -> None:
         super().__init__()
-        self.encoder, self.decoder = (
-            nn.ModuleList(Stage(block(widths[scale], scale=scale) for _ in range(n)) for scale, n in enumerate(half))
-            for half in (depths, depths[:-1])
-        )
-        self.down = nn.ModuleList(conv3(fine, coarse, stride=2) for fine, coarse in pairwise(widths))
-        self.up = nn.ModuleList(linear(coarse, fine) for fine, coarse in pairwise(widths))
-        self.merge = nn.ModuleList(conv3(fine, fine) for fine in widths[:-1])
+        named, steps = Named(), list(enumerate(pairwise(widths)))
+
+        def stage(half: str, scale: int) -> Stage:
+            return Stage(named(f"{half} {scale} {n}", block, widths[scale], scale=scale) for n in range(depths[scale]))
+
+        self.encoder = nn.ModuleList(stage("encoder", scale) for scale in range(len(widths)))
+        self.decoder = nn.ModuleList(stage("decoder", scale) for scale in range(len(widths) - 1))
+        self.down = nn.ModuleList(named(f"down {n}", conv3, fine, coarse, stride=2) for n, (fine, coarse) in steps)
+        self.up = nn.ModuleList(named(f"up {n}", linear, coarse, fine) for n, (fine, coarse) in steps)
+        self.merge = nn.ModuleList(named(f"merge {n}", conv3, fine, fine) for n, (fine, _) in steps)
 
     def forward(
         self, features: Tensor, guidance: Sequence[Tensor] = (), extras: Sequence[Sequence[object]] = ()
-    ) -> list[Tensor]:
-        """Returns the decoder's features at each scale, from the finest.
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Returns the encoder's and the decoder's features at each scale, from the finest.
 
         `guidance` is added at each encoder scale. `extras` has an entry for each stage, the encoder's first.
         """
@@ -139,4 +160,4 @@ class UNet(nn.Module):
             features = joined + self.merge[scale](F.silu(joined))
             features = self.decoder[scale](features, each=extras[len(self.encoder) + scale])
             decoded.insert(0, features)
-        return decoded
+        return skips, decoded

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pacsrnet.errors import InputError
 from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.frozen import saved_without_frozen
-from pacsrnet.models.layers import cropped, padded
+from pacsrnet.models.layers import Named, cropped, padded
 from pacsrnet.models.prompt_aware import MAPS, PromptAwareModule
 from pacsrnet.models.removal import RemovalModule
 from pacsrnet.parts import build
@@ -49,7 +49,8 @@ class PACSRNet(nn.Module):
         super().__init__()
         config.check()
         self.config = config = replace(config, prompt_aware=config.locates)
-        self.prompt_aware = _part("locator", config) if config.prompt_aware else None
+        named = Named()
+        self.prompt_aware = named("locator", _part, "locator", config) if config.prompt_aware else None
         self.size_multiple: int = getattr(self.prompt_aware, "size_multiple", 1)
         self.maps, widths = MAPS, config.prompt_widths
         if self.prompt_aware is not None and type(self.prompt_aware) is not PromptAwareModule:
@@ -57,7 +58,7 @@ class PACSRNet(nn.Module):
         self.takes = config.removal_takes
         """What the removal network takes beside the image. Nothing, if it is mask-free."""
         self.guided = config.prompt_aware and config.guidance and bool(widths)
-        self.removal = _part("removal", replace(config, prompt_widths=widths, guidance=self.guided))
+        self.removal = named("removal", _part, "removal", replace(config, prompt_widths=widths, guidance=self.guided))
         self.test_size: int | None = getattr(self.removal, "test_size", None)
         self.guided &= isinstance(self.removal, RemovalModule) or "features" in self.takes
         if self.guided:  # The features must cover what the removal module sees.
@@ -99,6 +100,7 @@ class PACSRNet(nn.Module):
         self, image: Tensor, mask: Tensor, features: Sequence[Tensor] = (), seeds: Tensor | None = None
     ) -> Tensor:
         """The removal module (section 3.3). Another network gets what its `forward` takes."""
+        mask = (mask >= 0.5).to(mask.dtype) if self.config.hard_mask else mask
         inputs, features = self.for_removal(image, mask), list(features) if self.guided else []
         if isinstance(self.removal, RemovalModule):
             result = self.removal(*inputs, features, seeds)

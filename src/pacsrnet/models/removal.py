@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.layers import UNet, channels_last, linear, log_light, picture_features, resized, stem
+from pacsrnet.models.layers import Named, UNet, channels_last, linear, log_light, picture_features, resized, stem
 from pacsrnet.models.shuffle import Shuffle, shuffles
 from pacsrnet.parts import build
 
@@ -20,16 +20,18 @@ from pacsrnet.parts import build
 class RemovalModule(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        widths = config.removal_widths
+        widths, named = config.removal_widths, Named()
         block = partial(build, "model.removal_block", config.removal_block, nn.Module, config=config)
         self.stride, self.window, self.size_multiple = config.stride, config.window, config.size_multiple
-        self.stem = stem(6 + 1, widths[0], config.stride)
-        self.ratio = linear(3, widths[0]) if config.light_ratio else None
+        self.log_light, self.log_gain = config.log_light, config.log_gain
+        self.stem = named("stem", stem, 3 + 3 * self.log_light + 1, widths[0], config.stride)
+        self.ratio = named("ratio", linear, 3, widths[0]) if config.light_ratio else None
         guided = range(len(widths)) if config.prompt_aware and config.guidance else ()
         self.guided_by = [min(scale, len(config.prompt_widths) - 1) for scale in guided]  # A locator may have fewer.
-        self.guidance = nn.ModuleList(map(linear, (config.prompt_widths[scale] for scale in self.guided_by), widths))
-        self.body = UNet(widths, config.removal_depths, block)
-        self.maps = [3, 3, 3, int(config.light_ratio), 4 * config.mending]
+        sources = [config.prompt_widths[scale] for scale in self.guided_by]
+        self.guidance = nn.ModuleList(named(f"guidance {n}", linear, sources[n], widths[n]) for n in guided)
+        self.body = named("body", UNet, widths, config.removal_depths, block)
+        self.maps = [3 * self.log_gain, 3 * self.log_gain, 3, self.log_gain * config.light_ratio, 4 * config.mending]
         self.head = nn.Conv2d(widths[0], sum(self.maps) * config.stride**2, 3, padding=1)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)  # The module starts as the identity.
@@ -38,7 +40,7 @@ class RemovalModule(nn.Module):
         self, image: Tensor, mask: Tensor, features: Sequence[Tensor] = (), seeds: Tensor | None = None
     ) -> Tensor:
         """Returns the picture without the shadow under `mask` (B x 1 x H x W, in [0, 1]). It is not clipped."""
-        stream = self.stem(channels_last(picture_features(image), 2 * mask - 1))
+        stream = self.stem(channels_last(picture_features(image, self.log_light), 2 * mask - 1))
         if self.ratio is not None:
             ratio = light_ratio(image, mask)
             stream = stream + self.ratio(ratio)
@@ -46,15 +48,15 @@ class RemovalModule(nn.Module):
         for scale, each in enumerate(guidance):
             size = stream.shape[2] // 2**scale, stream.shape[3] // 2**scale
             guidance[scale] = each if each.shape[2:] == size else F.interpolate(each, size, mode="bilinear")
-        stream = self.body(stream, guidance, self._shuffles(stream, seeds))[0]
+        stream = self.body(stream, guidance, self._shuffles(stream, seeds))[1][0]
 
-        # A shadow multiplies light, so the head gives a log gain. Its masked part has sharp edges for free.
         maps = F.pixel_shuffle(self.head(stream).contiguous(), self.stride).float()
         masked, anywhere, offset, trust, seam = maps.split(self.maps, dim=1)
-        if self.ratio is not None:
-            masked = masked + trust * ratio
-        log_gain = mask * masked + 0.25 * anywhere
-        relit = image * log_gain.clamp(-4, 4).exp() + (0.1 * mask + 0.01) * offset
+        if self.log_gain:  # A shadow multiplies light. The gain's masked part has sharp edges for free.
+            log_gain = mask * (masked if self.ratio is None else masked + trust * ratio) + 0.25 * anywhere
+            relit = image * log_gain.clamp(-4, 4).exp() + (0.1 * mask + 0.01) * offset
+        else:
+            relit = image + offset
         return mend(relit, mask.detach(), seam) if self.maps[-1] else relit
 
     def _shuffles(self, finest: Tensor, seeds: Tensor | None) -> list[list[Shuffle]]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pacsrnet.models.config import ModelConfig
-from pacsrnet.models.layers import PixelNorm, cropped, linear, padded
+from pacsrnet.models.layers import Named, PixelNorm, cropped, linear, padded
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
@@ -39,10 +39,11 @@ class SFIBlock(nn.Module):
 
     def __init__(self, width: int, config: ModelConfig) -> None:
         super().__init__()
+        named, frequency = Named(), config.sfi or config.sfi_control
         self.norm = PixelNorm(width)
-        self.interaction = SpatialFrequencyInteraction(width, config.sfi or config.sfi_control, haar=config.sfi)
-        self.gate = linear(width, width)
-        self.project = linear(width, width)
+        self.interaction = named("interaction", SpatialFrequencyInteraction, width, frequency, haar=config.sfi)
+        self.gate = named("gate", linear, width, width)
+        self.project = named("project", linear, width, width)
 
     def forward(self, features: Tensor) -> Tensor:
         f = self.norm(features)

@@ -12,6 +12,7 @@ from pacsrnet.models.removal import RemovalModule
 from pacsrnet.models.weights import Weights, load_weights, weights_file
 from pacsrnet.parts import TARGET, is_within
 
+_OF_LOCATOR = ("model.hard_mask", "model.encoder_guidance", "model.prompt_distances")
 _MODULES = {"locator": "prompt_aware", "removal": "removal"}
 
 
@@ -22,7 +23,7 @@ def start_from(config: Config, network: PACSRNet) -> tuple[Weights, list[str]]:
     theirs, ours = (each.effective_settings() for each in (replace(config, model=weights.network.config), config))
     shared = [name for name in _MODULES if theirs.get(key := f"model.{name}.{TARGET}", "") == ours.get(key)]
     apart = [f"model.{name}" for name in _MODULES if name not in shared]
-    apart += ["model.prompt_aware", "model.guidance"] if apart else []
+    apart += ["model.prompt_aware", "model.guidance", *_OF_LOCATOR * ("locator" not in shared)] if apart else []
     compared = [key for key in theirs if key in ours or is_within(key, [f"model.{name}" for name in _MODULES])]
     differing = [key for key in compared if ours.get(key) != theirs[key] and not (shared and is_within(key, apart))]
     if differing or not shared:

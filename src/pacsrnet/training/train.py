@@ -203,6 +203,9 @@ class Attempt:
             raise RunError("No validation gave a finite PSNR, so there are no weights. Lower train.learning_rate.")
         weights = load_weights(run.weights_file if self.only_scores else run.best_file, config.outside_modules())
         if not self.only_scores:
+            for name, parameter in weights.network.named_parameters() if config.train.drop_guidance else ():
+                if name.startswith("removal.guidance.") and name.endswith("weight"):
+                    torch.nn.init.zeros_(parameter)
             weights.save(run.weights_file)
         weights.network.to(self.hardware.accelerator)
         method, files = NetworkAlone(weights), score_files(run.path, tests)

@@ -52,7 +52,6 @@ def finish(
         after = np.maximum(after, before * (1 - may_lose[..., None]))
         if grey:
             after = cv2.transform(after, np.full((3, 3), 1 / 3))
-
         if rough and (near := subject[around]).any():
             part = place_of(near, round(5 * max(1, view.width / view.columns)))
             matte(relit, within(around, part), before[part], after[part], near[part])

@@ -81,9 +81,8 @@ def matte(relit: Relit, place: Place, before: np.ndarray, after: np.ndarray, sub
     sides = (relit.before, inner), (relit.before, ground), (relit.after, ground)
     own, dark, lit = (view.enlarged(local_mean(picture, where, 1.5), place)[band] for picture, where in sides)
     pixel, guess = before[band], ramp(distance[band], 0.8 * width, 0)
-    share = (((pixel - dark) * (own - dark)).sum(axis=1) + _ALIKE * guess) / (
-        np.square(own - dark).sum(axis=1) + _ALIKE
-    )
+    apart = own - dark
+    share = (((pixel - dark) * apart).sum(axis=1) + _ALIKE * guess) / (np.square(apart).sum(axis=1) + _ALIKE)
     mixed = np.minimum(pixel + (1 - share.clip(0, 1))[:, None] * (lit - dark).clip(0), np.maximum(pixel, lit))
     after[band] += ramp(distance[band], 2 * width, width)[:, None] * (mixed - after[band])
 

@@ -23,12 +23,12 @@ def completed(maps: Maps) -> np.ndarray:
     return ramp(level, 0.25, 0.7) * (away < 3)
 
 
-def apart_from_shade(picture: np.ndarray, mask: np.ndarray, belief: np.ndarray) -> np.ndarray:
-    """Weights without a building's shade: far wider and darker than the surest shadow, and only half believed."""
-    light, sure = _light(picture), belief >= 0.85 * belief.max()
-    side = 1 + 2 * round(3 * max(1, float(distance_to(~sure).max())))
+def apart_from_shade(picture: np.ndarray, mask: np.ndarray, belief: np.ndarray, subject: np.ndarray) -> np.ndarray:
+    """Weights without a building's shade: wider than the subject, darker than its surest shadow, and half believed."""
+    light, sure = picture.mean(axis=2) + 0.02, belief >= 0.85 * belief.max()
+    side = 1 + 2 * round(min(len(mask), max(3, 3 * distance_to(~sure).max(), distance_to(~subject).max())))
     wide = cv2.morphologyEx((mask > 0.3).view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8)) > 0
-    darker = wide.any() and np.median(light[wide]) < np.median(light[sure]) - 0.1
+    darker = wide.any() and np.median(light[wide]) < 0.9 * np.median(light[sure])
     if not (darker and belief[wide].mean() < 0.62 and belief.max() > 0.85):
         return np.ones_like(mask)
     rest = ((mask > 0.3) & (distance_to(wide) > side / 4)) | sure
@@ -37,13 +37,9 @@ def apart_from_shade(picture: np.ndarray, mask: np.ndarray, belief: np.ndarray) 
 
 def is_loose(picture: np.ndarray, cover: np.ndarray) -> bool:
     """Whether a mask's border runs over lit ground: the light hardly steps there, though it is darker further in."""
-    light, inward, outward = _light(picture), distance_to(cover < 0.5), distance_to(cover >= 0.5)
+    light, inward, outward = np.log(picture.mean(axis=2) + 0.02), distance_to(cover < 0.5), distance_to(cover >= 0.5)
     rim, outside = (light[(each > 0) & (each <= max(2, inward.max() / 4))] for each in (inward, outward))
     if not (rim.size and outside.size):
         return False
     lit = np.median(outside)
     return bool(lit - np.median(rim) < 0.2 * (lit - np.percentile(light[inward > 0], 10)))
-
-
-def _light(picture: np.ndarray) -> np.ndarray:
-    return np.log(picture.mean(axis=2) + 0.02)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from pacsrnet.inference.locate.extent import apart_from_shade, completed, firmness, is_loose
-from pacsrnet.inference.locate.segmenter import Outline
+from pacsrnet.inference.locate.segmenter import STEADY, Outline
 from pacsrnet.inference.network import Maps, Network
 from pacsrnet.inference.result import NoticeKind
 from pacsrnet.inference.settings import Settings
@@ -24,7 +24,7 @@ _AROUND_BOTH = 0.35
 _FIRM = 0.8
 """A shadow this firm after two looks gets no more, unless its subject was given exactly."""
 _VAGUE = 0.12
-"""A shadow that no number of looks makes this firm is more likely some dark thing, so a click leaves it."""
+"""A shadow that no number of looks makes this firm is more likely some dark thing, unless its subject is sure."""
 _SHADOW_AREAS = (72**2, 54**2)
 """A larger shadow under a dot is also looked at from where it covers these numbers of pixels."""
 _BRUSH_VIEW = 192
@@ -80,14 +80,10 @@ class Locator:
         """The mask as it is, unless much of it is as light as the ground outside. Then it is the shadow inside it."""
         mask = np.asarray(prompt.mask)
         view = self._close_view(Box.around(mask)) if self.usage.zoom else self._whole()
-        cover = view.mask(mask)
+        picture, cover = view.picture(self.pixels), view.mask(mask)
         cover /= max(float(cover.max()), 1e-6)  # A mask thinner than the view's pixels still counts.
         exact = Shadow(view, cover, [prompt.moved(view)])
-        if (
-            not self.usage.zoom
-            or AllShadows.kind not in self.usage.prompts
-            or not is_loose(view.picture(self.pixels), cover)
-        ):
+        if not (self.usage.zoom and AllShadows.kind in self.usage.prompts and is_loose(picture, cover)):
             return exact
         wide = frame((box := Box.around(mask)).grown(0.3 * box.side), self.pixels.shape, 2, _BRUSH_VIEW)
         stroke, shade = wide.mask(mask), self._both_ways(wide, [AllShadows()]).shadow
@@ -147,13 +143,15 @@ class Locator:
             maps = _mean([Look(view, maps)], near).maps
             close = self.look(near, [], ShadowDot.exact(maps.shadow >= min(0.5, maps.shadow.max()))).maps
             view, maps = near, Maps(*(2 * np.array(maps) + close) / 3)
-        if max(confidence, firmness(maps.shadow)) < _VAGUE and not isinstance(prompt, SubjectMask):
+        steady = prompt.stability >= STEADY if isinstance(prompt, Outline) else isinstance(prompt, SubjectMask)
+        if max(confidence, firmness(maps.shadow)) < _VAGUE and not steady:
             return None
         mask = completed(maps) if self.settings.complete else maps.shadow * shadow_area(maps.shadow)
+        own, belief = prompt.moved(view), sure.view.carried(sure.maps.shadow, view)
+        body = np.asarray(own.mask) if isinstance(own, SubjectMask) else maps.subject >= 0.5
         if further and self.settings.complete:
-            mask = mask * apart_from_shade(view.picture(self.pixels), mask, sure.view.carried(sure.maps.shadow, view))
-        own = prompt.moved(view)
-        mask = mask * ~(np.asarray(own.mask) if isinstance(own, SubjectMask) else maps.subject >= 0.5)
+            mask = mask * apart_from_shade(view.picture(self.pixels), mask, belief, body)
+        mask = mask * ~body
         if isinstance(prompt, Outline):  # It may lack a dark shoe or tyre, which the network knows for a part of it.
             mask *= ramp(maps.subject, 0.5, 0.25)
         return self._close(view, mask, confidence)

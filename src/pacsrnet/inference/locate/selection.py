@@ -7,15 +7,13 @@ import numpy as np
 
 from pacsrnet.inference.locate.extent import firmness
 from pacsrnet.inference.locate.locator import Locator, Look
-from pacsrnet.inference.locate.segmenter import Ask, Outline
+from pacsrnet.inference.locate.segmenter import STEADY, Ask, Outline
 from pacsrnet.inference.result import NoticeKind
 from pacsrnet.pictures.regions import distance_to, is_background
 from pacsrnet.prompts.kinds import Add, AllShadows, Stroke
 
 _SURE = 0.85
-"""An answer this stable, whose shadow is this firm, needs no second opinion."""
-_ALIKE = 0.9
-"""Two answers with this IoU are one."""
+"""A shadow this firm needs no second opinion."""
 _FLAT = 5
 """A paving slab has one colour, and its neighbours have it too, within this distance in Lab."""
 
@@ -42,13 +40,13 @@ def select(ask: Ask, locator: Locator, stroke: Stroke) -> Selection:
 
     def best_with(*offered: Outline) -> Outline:
         for each in offered:
-            new = all((each.mask & seen.mask).sum() < _ALIKE * (each.mask | seen.mask).sum() for seen in looks)
+            new = all((each.mask & seen.mask).sum() < 0.9 * (each.mask | seen.mask).sum() for seen in looks)  # By IoU.
             if new and each.mask.any() and not is_background(each.mask, cut=True):
                 looks[each] = locator.first_look(each, each.box)
         return max(looks, key=merit)
 
     best = best_with(largest)
-    if min(best.stability, firmness(looks[best].maps.shadow)) < _SURE:
+    if best.stability < STEADY or firmness(looks[best].maps.shadow) < _SURE:
         best = best_with(ask(np.concatenate([points, best.spine()]))[0], *smaller[:1])
     view, maps = looks[best]
     if firmness(maps.shadow) < 0.7 and maps.shadow.max() > 0.5:  # A vague shadow may be a dark part of the subject.
