@@ -15,7 +15,7 @@ from pacsrnet.inference.finish.patch import finish
 from pacsrnet.inference.finish.relight import Relit
 from pacsrnet.inference.finish.traces import evened
 from pacsrnet.inference.locate.extent import apart_from_shade, completed
-from pacsrnet.inference.locate.locator import Locator
+from pacsrnet.inference.locate.locator import Locator, Shadow
 from pacsrnet.inference.locate.segmenter import Outline
 from pacsrnet.inference.network import Maps
 from pacsrnet.pictures.regions import distance_to
@@ -48,7 +48,7 @@ def traces(picture, shadow, subject):
     [
         ("noisy-sand.png", (0.2, 0.90)),
         ("black-shadow.jpg", (4.1, 0.99)),
-        ("product-on-white.png", (0.4, 0.89)),
+        ("product-on-white.png", (0.1, 1.01)),
         ("scene.jpg", (3.8, 0.80)),
     ],
 )
@@ -179,6 +179,17 @@ def test_a_second_click_and_a_shadow_dot_on_lit_ground_change_nothing(remover, m
     for again in (Dot(175, 210), SubjectMask(SUBJECT), ShadowDot(400, 60), ShadowDot(120, 320), ShadowDot(300, 275)):
         result = session.predict([Dot(175, 200), again])
         assert np.array_equal(result.image, once) and result.missed == (again,)
+
+
+@pytest.mark.parametrize(("confidence", "changes"), [(0.3, False), (0.9, True)])
+def test_a_shadow_dot_on_relit_ground_takes_only_a_firm_leftover(remover, monkeypatch, confidence, changes):
+    """A vague answer there is some shade nearby, such as a courtyard's."""
+    session, right = remover.open(read("scene.jpg")), SHADOW & (np.indices(SHADOW.shape)[1] > 300)
+    first = ShadowMask(SHADOW & ~right)
+    once, view = session.predict(first).image, View(0, 0, *SHADOW.shape[::-1], *SHADOW.shape[::-1])
+    monkeypatch.setattr(Locator, "_under", lambda *_: Shadow(view, np.float32(right), (), confidence))
+    result = session.predict([first, ShadowDot.exact(SHADOW & ~right)])
+    assert (result.image != once).any() == changes and kinds(result) == ["no_change"] * (not changes)
 
 
 def test_a_selected_subject_stays_through_earlier_and_later_steps(remover):

@@ -146,7 +146,7 @@ def test_bmnets_couplings_run_backwards_exactly():
 
 
 @each_method
-@pytest.mark.parametrize("recipe", ["smoke", "quick", "release", "paper", "budget"])
+@pytest.mark.parametrize("recipe", ["smoke", "quick", "mini", "release", "paper", "budget"])
 def test_no_recipe_changes_a_baselines_optimiser_or_size_but_smoke_narrows_it(method, recipe):
     config, paper = load_config(method, recipe), load_config(method, "paper")
     assert config.train.optimizer == "adamw" and config.train.learning_rate == paper.train.learning_rate <= 4e-4
@@ -164,7 +164,7 @@ def test_converted_weights_score_remove_and_fine_tune(cli):
     cli("remove", photo, "--shadow-mask", save("mask.png", mask), "--weights=bmnet.safetensors", "-o", "out.png").ok()
     assert not np.array_equal(Image.open("out.png"), Image.open(photo))
 
-    for recipe in ("quick", "release", "paper"):
+    for recipe in ("quick", "mini", "release", "paper"):
         removal = load_config("bmnet", recipe, overrides=["train.init_from=bmnet.safetensors"]).model.removal
         assert removal == load_weights("bmnet.safetensors").network.config.removal
     cli("train", "bmnet", *TINY, "train.max_steps=1", "train.init_from=bmnet.safetensors", "--run-dir=run").ok()

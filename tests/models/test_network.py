@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import first_batch
+from helpers import TINY, final_state, first_batch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
@@ -18,11 +18,12 @@ from pacsrnet.models.config import ModelConfig
 from pacsrnet.models.pacsrnet import PACSRNet
 from pacsrnet.models.removal import light_ratio, mend, spread
 from pacsrnet.models.weights import Usage, Weights, load_weights
-from pacsrnet.training import ShadowData
+from pacsrnet.training import ShadowData, ShadowRemoval
 from pacsrnet.training.objective import Objective, collateral_losses, mask_losses, removal_losses
 from pacsrnet.training.optimizers import make_optimizer, rate_share
 
 SMALL = load_config("full", "smoke").model
+OPTIONAL = ["no_sfi_matched", "encoder_guidance", "no_additions"]
 
 
 def randomised(config=SMALL):
@@ -50,7 +51,7 @@ def without_gradient(module):
     return [name for name, p in module.named_parameters() if p.grad is None or not p.grad.abs().sum() > 0]
 
 
-@pytest.mark.parametrize("experiment", ["full", "removal_only", "no_sfi", "no_sparse", "no_guidance"])
+@pytest.mark.parametrize("experiment", ["full", "removal_only", "no_sfi", "no_sparse", "no_guidance", *OPTIONAL])
 def test_every_parameter_gets_a_gradient(experiment, batch):
     network = randomised(load_config(experiment, "smoke").model)
     terms(network, batch)["total"].backward()
@@ -85,6 +86,73 @@ def test_a_switch_removes_its_parameters(experiment, part):
     full, reduced = (set(PACSRNet(load_config(name, "smoke").model).state_dict()) for name in ("full", experiment))
     gone = {name for name in full if part in name or (experiment == "removal_only" and ".guidance." in name)}
     assert gone and reduced == full - gone
+
+
+def start_of(experiment, *overrides, seed=0):
+    return ShadowRemoval(load_config(experiment, "smoke", overrides=[f"seed={seed}", *overrides])).network.state_dict()
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        *([name] for name in ("removal_only", "no_sfi", "no_sparse", "no_guidance", "no_guidance_hard", *OPTIONAL)),
+        ["full", "model.removal_depths=[2,1,3]", "model.prompt_depths=[0,2,1]", "model.light_ratio=true"],
+    ],
+)
+def test_variants_start_alike_wherever_they_are_alike(variant):
+    full, other = start_of("full"), start_of(*variant)
+    alike = [name for name in full if name in other and full[name].shape == other[name].shape]
+    resized = {name.rpartition(".")[0] for name in full if name in other and name not in alike}
+    differing = [name for name in alike if not torch.equal(full[name], other[name])]
+    assert len(alike) > 60 and all(name.rpartition(".")[0] in resized for name in differing)
+
+
+def test_no_two_parts_or_seeds_start_alike():
+    matrices = [p for seed in (0, 1) for p in start_of("full", seed=seed).values() if p.ndim == 4 and p.any()]
+    assert len({tuple(p.flatten()[:3].div(p.abs().max()).tolist()) for p in matrices}) == len(matrices) > 100
+
+
+def test_a_hard_mask_is_all_that_reaches_the_removal_module(batch):
+    network = randomised(load_config("no_guidance_hard", "smoke").model)
+    terms(network, batch)["removal"].backward()
+    assert all(p.grad is None for p in network.prompt_aware.parameters())
+    terms(network, batch)["total"].backward()
+    assert all(p.grad is not None for p in network.parameters())  # As DDP needs.
+    soft, hard = (network.remove(batch.image, mask) for mask in (0.3 + 0.4 * batch.shadow, batch.shadow.float()))
+    assert torch.equal(soft, hard)
+
+
+def test_encoder_guidance_knows_nothing_of_the_decoder(batch):
+    network = randomised(replace(SMALL, encoder_guidance=True))
+    terms(network, batch._replace(use_true_mask=torch.ones(4, dtype=torch.bool)))["removal"].backward()
+    assert without_gradient(network.prompt_aware.body.encoder) == []
+    assert not any(p.grad is not None and p.grad.any() for p in network.prompt_aware.body.decoder.parameters())
+
+
+def test_without_our_additions_it_adds_a_residual_and_reads_only_the_marks(batch):
+    network = randomised(load_config("no_additions", "smoke").model)
+    assert (network.prompt_aware.stem.in_channels, network.removal.stem.in_channels) == (3 + 5, 3 + 1)
+    marks_alone = torch.cat([batch.prompt[:, :5], torch.rand_like(batch.prompt[:, 5:])], dim=1)
+    assert torch.equal(forward(network, batch).image, forward(network, batch._replace(prompt=marks_alone)).image)
+    torch.nn.init.zeros_(network.removal.head.weight)
+    torch.nn.init.constant_(network.removal.head.bias, 0.25)
+    torch.testing.assert_close(forward(network, batch).image, batch.image + 0.25)
+
+
+def test_guidance_is_dropped_after_the_same_training(cli):
+    for name in ("full", "guidance_dropped"):
+        cli("train", name, *TINY, "--run-dir", name).ok()
+    full, dropped = map(final_state, ("full", "guidance_dropped"))
+    differing = [name for name in full if not torch.equal(full[name], dropped[name])]
+    assert differing == [f"removal.guidance.{scale}.weight" for scale in range(3)]
+    assert not any(dropped[name].any() for name in differing)
+
+
+def test_mini_is_paper_but_for_its_sizes_and_rates():
+    paper, mini = (load_config("full", recipe).result_settings() for recipe in ("paper", "mini"))
+    sizes = ("widths", "depths", "heads", "expansion", "size", "samples", "steps", "rate", "decay", "validations")
+    differing = [key for key in paper if paper[key] != mini[key]]
+    assert all(key.endswith(sizes) and not key.startswith("loss") for key in differing)
 
 
 def test_it_overfits_one_batch(batch):

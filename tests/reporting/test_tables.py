@@ -108,6 +108,7 @@ def test_an_ablation_pairs_seeds():
     assert line(end_to_end, "| worse").endswith("| -1.10 | -2.37 to +0.17 |") and "99.00" not in line(
         markdown, "| else"
     )
+    assert line(markdown, "| worse").endswith("| -1.10 | -2.37 to +0.17 | +2.00 | +2.00 to +2.00 |")  # The mask gap.
     assert "elsewhere was scored on another test set" in markdown and "different code" in markdown
     assert Path("out/sweep.pdf").read_bytes().startswith(b"%PDF") and Path("out/sweep-end_to_end.csv").is_file()
 

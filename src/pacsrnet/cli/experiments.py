@@ -31,7 +31,7 @@ def _add_run(parser: argparse.ArgumentParser, example: str = _EXAMPLE) -> None:
     """What every command that trains takes."""
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=f"settings, as in {example}")
     parser.add_argument("--data", type=Path, action=Once, metavar="DIR", help="default: the built-in scenes")
-    recipes = "smoke, quick, paper, release or a YAML file (default: quick, or with --data paper)"
+    recipes = "smoke, quick, mini, paper, release or a YAML file (default: quick, or with --data paper)"
     parser.add_argument("--recipe", metavar="NAME", help=recipes)
     parser.add_argument("--run-dir", type=Path, metavar="DIR", help="default: under runs/")
     choices = parser.add_mutually_exclusive_group()

@@ -100,7 +100,7 @@ class PACSRNet(nn.Module):
         self, image: Tensor, mask: Tensor, features: Sequence[Tensor] = (), seeds: Tensor | None = None
     ) -> Tensor:
         """The removal module (section 3.3). Another network gets what its `forward` takes."""
-        mask = (mask >= 0.5).to(mask.dtype) if self.config.hard_mask else mask
+        mask = (mask >= 0.5).to(mask.dtype) if self.config.hard_mask and self.config.prompt_aware else mask
         inputs, features = self.for_removal(image, mask), list(features) if self.guided else []
         if isinstance(self.removal, RemovalModule):
             result = self.removal(*inputs, features, seeds)

@@ -208,35 +208,48 @@ def paired_difference(variant: Mapping[int, float], base: Mapping[int, float]) -
     return fmean(differences), float(stdtrit(count - 1, 0.975) * stdev(differences) / count**0.5)
 
 
+def _psnrs(seeds: Seeds, setting: str) -> dict[int, float]:
+    return {seed: value for seed, scores in seeds.items() if (value := scores.mean(setting, "all.psnr"))}
+
+
 def from_base(results: Results, variant: str, setting: str) -> tuple[float, float | None] | None:
     """Of PSNR, from the first variant, which is the base."""
-    ours, base = (
-        {seed: value for seed, scores in results[name].items() if (value := scores.mean(setting, "all.psnr"))}
-        for name in (variant, next(iter(results)))
-    )
-    return None if variant == next(iter(results)) else paired_difference(ours, base)
+    base = next(iter(results))
+    return None if variant == base else paired_difference(*(_psnrs(results[name], setting) for name in (variant, base)))
+
+
+def _with_interval(difference: tuple[float, float | None] | None) -> list[Cell]:
+    if difference is None:
+        return [None, None]
+    mean, margin = difference
+    return [Number(mean), None if margin is None else Interval(mean - margin, mean + margin)]
 
 
 def ablation_tables(results: Results, comparable: Results, name: str) -> list[Table]:
     """`comparable` is the part of `results` that was scored on the first one's test set."""
     lines = [f"Scores are of all regions. {RANKS}", UNITS]
     lines += [f"Differences from {paper_name(next(iter(results)))} are paired by seed, with t-intervals."]
+    gaps = {v: paired_difference(*(_psnrs(seeds, each) for each in SETTINGS)) for v, seeds in comparable.items()}
+    lines += ["The mask gap is a row's PSNR with the true mask, minus its own end to end."] * any(gaps.values())
     lines += [f"{v} was scored on another test set, so it is left out." for v in results if results[v] != comparable[v]]
     tables, reference, said = [], dict(enumerate(every(results)[:1])), [*map(Note, lines), *notes(comparable)]
     for setting, words in SETTINGS.items():
         keys = with_added(_PICTURE, results) | (_IOU if setting == "end_to_end" else {})
-        rows = [Row("input", [None, *means(reference, "input", keys), *[None] * 4], None, "input", "Input")]
+        gapped = setting == "true_mask" and any(gaps.values())
+        rows = [
+            Row("input", [None, *means(reference, "input", keys), *[None] * (4 + 2 * gapped)], None, "input", "Input")
+        ]
         for variant, seeds in comparable.items():
-            mean, margin = from_base(comparable, variant, setting) or (None, None)
             cells = [Number(len(seeds)) if results[variant] else "failed", *means(seeds, setting, keys), *costs(seeds)]
-            cells.append(None if mean is None else Number(mean))
-            cells.append(None if mean is None or margin is None else Interval(mean - margin, mean + margin))
+            cells += _with_interval(from_base(comparable, variant, setting))
+            cells += _with_interval(gaps[variant]) * gapped
             worse = [row for scores in seeds.values() for row in scores.below_input()]
             harms = any((row == "true_mask") == (setting == "true_mask") for row in worse)
             league = None if harms else "no_mask" * ("no_mask" in _prompts(seeds))
             rows.append(Row(variant, cells, league, printed=paper_name(variant, seeds.values())))
         columns = [Column("Seeds"), *keys.values(), *COSTS]
         columns += [Column("PSNR difference", 2, signed=True), Column("95% interval", 2, signed=True)]
+        columns += [Column("Mask gap", 2, signed=True), Column("Gap's interval", 2, signed=True)] * gapped
         title = f"Ablations {words}" + "".join(f" on {describe(scores)}" for scores in reference.values())
         tables.append(Table(f"{name}-{setting}", title, "Variant", columns, rows, said))
     return tables
