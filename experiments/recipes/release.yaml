@@ -23,7 +23,7 @@ data:
   size: 160
   working_size: 256
   zoom: 60
-  prompts: {subject: 4, dot: 0.7, line: 0.3, shadow_dot: 0.4, all_shadows: 0.45, rough_shadow: 1.75}
+  prompts: {subject: 2.9, dot: 1, line: 0.45, shadow_dot: 0.2, all_shadows: 0.4, rough_shadow: 2}
   removal_rate: 0.5
   true_mask_rate: 0.15
   brush_rate: 0.22
@@ -34,7 +34,7 @@ data:
   validation_samples: 100
   scenes:
     world: photographic
-    mix: {street: 2.5, table: 2.5, wall: 1.5, air: 0.5, long: 1, cut: 1, black: 1, dim: 0.3}
+    mix: {street: 3, table: 2.5, wall: 1.5, air: 0.5, long: 1, cut: 0.7, black: 0.6, dim: 0.2}
     share: 0.86
     repeats: 8
 train:

@@ -150,7 +150,7 @@ def test_the_recipes_mix(mixed):
     marked = batch.prompt.amax(dim=(2, 3)) > 0
     assert batch.relit.tolist() == [False, True] * 200
     assert real.float().mean() == pytest.approx(0.14, abs=0.04)
-    assert marked[~real, SUBJECT].float().mean() == pytest.approx(4 / 7.6, abs=0.06)
+    assert marked[~real, SUBJECT].float().mean() == pytest.approx(2.9 / 6.95, abs=0.06)
     assert batch.relit[real | marked[:, SHADOW] | marked[:, EVERYTHING]].all()
     assert torch.equal(batch.knows_subjects, marked[:, SUBJECT] | marked[:, STROKE])
 
