@@ -17,7 +17,7 @@ from pacsrnet.inference.finish.traces import evened
 from pacsrnet.inference.locate.extent import apart_from_shade, completed
 from pacsrnet.inference.locate.locator import Locator, Shadow
 from pacsrnet.inference.locate.segmenter import Outline
-from pacsrnet.inference.network import Maps
+from pacsrnet.inference.network import Maps, Network
 from pacsrnet.pictures.regions import distance_to
 from pacsrnet.pictures.view import View
 
@@ -201,8 +201,13 @@ def test_a_selected_subject_stays_through_earlier_and_later_steps(remover):
     assert (session.predict([Keep(part), AllShadows()]).image[part] == photo[part]).all()
 
 
-def test_a_very_loose_brush_finds_the_shadow_inside_it(remover):
-    session, stroke = remover.open(read("scene.jpg")), distance_to(SHADOW) < 35
+@pytest.mark.parametrize("vague", [False, True])
+def test_a_very_loose_brush_finds_the_shadow_inside_it(remover, monkeypatch, vague):
+    if vague:
+        monkeypatch.setattr(
+            Network, "locate", lambda _, picture, *__: Maps(*np.full((3, *picture.shape[:2]), 0.4, "f"))
+        )
+    session, stroke = remover.open(read("scene.jpg")), (distance_to(SHADOW) < 35) & ~(SUBJECT & vague)
     exact, loose = (np.float32(session.predict(ShadowMask(mask)).image) for mask in (SHADOW, stroke))
     assert np.abs(loose - exact)[stroke].mean() < np.abs(session.photo.pixels - exact)[stroke].mean() / 4
 

@@ -98,12 +98,8 @@ class Config:
         reads_config = {name: ours[name] or takes_config(f"model.{name}", getattr(model, name)) for name in ours}
         reads_config["locator"] &= model.locates
         if not model.locates:
-            idle += [
-                "model.locator",
-                "model.guidance",
-                "model.hard_mask",
-                *["model.prompt_aware"] * (not model.removal_takes),
-            ]
+            idle += ["model.locator", "model.guidance", "model.hard_mask"]
+            idle += ["model.prompt_aware"] * (not model.removal_takes)
             idle += ["loss.dice_weight", "loss.collateral_weight", "loss.auxiliary_weight"]
         if not reads_config["locator"]:
             idle += ["model.prompt_block", "model.prompt_widths", "model.prompt_depths", "model.prompt_distances"]

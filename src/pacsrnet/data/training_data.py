@@ -87,12 +87,9 @@ class TrainingData:
                 assets = replace(assets, grounds=targets[:: -(-len(targets) // _MOST_GROUNDS)])
             else:
                 assets = replace(assets, textures=[*assets.textures, *targets])
-        val, test = (
-            SceneSplit(s, config.scenes.held_out, config.size, assets, 0, world, config.scenes.mix)
-            for s in ("val", "test")
-        )
+        val = SceneSplit("val", config.scenes.held_out, config.size, assets, 0, world, config.scenes.mix)
         self.validation.append(val)
-        self.test = test.held_out()
+        self.test = replace(val, split="test").held_out()
         self.seen.append(seen(NAME, self.test.fingerprint, [look(world, "train", self.seed)], [look(world, "val", 0)]))
         scenes = (PhotographicScenes if world == PHOTOGRAPHIC.name else PlainScenes)(config, assets, self.seed)
         self._shares.append(_Share(NAME, scenes, config.scenes.share if folder else config.main_share))

@@ -11,16 +11,8 @@ from pacsrnet.files import identity, refuse_overwrite, write_bytes
 from pacsrnet.pictures.photo import Photo, check_output, encode_mask
 from pacsrnet.prompts.kinds import Prompt, Stroke
 
-NoticeKind = Literal[
-    "no_shadow",
-    "no_lit_ground",
-    "on_background",
-    "on_shadow",
-    "no_change",
-    "doubtful",
-    "not_segmented",
-    "mask_inverted",
-]
+_Miss = Literal["no_shadow", "no_lit_ground", "on_background", "on_shadow", "no_change"]
+NoticeKind = Literal[_Miss, "doubtful", "not_segmented", "mask_inverted"]
 _ADVICE = "Point at the subject that casts the shadow, or use a shadow dot."
 _MISSES: dict[NoticeKind, str] = {
     "no_shadow": "No shadow was found for {}.",

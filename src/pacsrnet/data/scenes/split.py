@@ -68,17 +68,8 @@ class SceneSplit:
         files = astuple(self.assets)[: None if self.world == PHOTOGRAPHIC.name else 1]
         textures, *others = ([file_digest(path) for path in paths] for paths in files)
         world = () if self.world == "plain" else (self.world,)
-        identity = (
-            VERSION,
-            self.split,
-            self.count,
-            self.size,
-            self.seed,
-            textures,
-            *world,
-            *others,
-            *sorted(self.mix.items()),
-        )
+        identity = (VERSION, self.split, self.count, self.size, self.seed, textures, *world, *others)
+        identity += tuple(sorted(self.mix.items()))
         source = {key: value for key, value in vars(self).items() if key != "assets"}
         source |= {key: [str(path) for path in paths] for key, paths in zip(_ASSETS, files, strict=False)}
         looks = [[look(self.world, self.split, self.seed)]] * self.count

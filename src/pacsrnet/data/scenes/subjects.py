@@ -242,9 +242,7 @@ def vessel(rng: np.random.Generator) -> Body:
     height, colour, shape = 0.12 * 9 ** rng.random(), paint(rng), rng.random()
     profile = (1, 1) if shape < 0.4 else u((0.5, 0.85, 0.95), 1) if shape < 0.65 else u((0.4, 0.5, 0.2, 0.15, 0.15), 1)
     radii = np.divide(profile, max(profile)) * u(0.2, 0.4) * (1.2 - 0.6 * height)
-    for (bottom, top), (lower, upper) in zip(
-        pairwise(np.linspace(0, height, len(radii))), pairwise(radii), strict=True
-    ):
+    for (bottom, lower), (top, upper) in pairwise(zip(np.linspace(0, height, len(radii)), radii, strict=True)):
         body.add(paint(rng) if rng.random() < 0.25 else colour, column(bottom, top, lower, upper))
     body.add(paint(rng), column(height, height + 0.02, *[u(0.8, 1.08) * radii[-1]] * 2))  # A lid, or what it holds.
     if rng.random() < 0.35:

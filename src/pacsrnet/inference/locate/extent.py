@@ -43,3 +43,9 @@ def is_loose(picture: np.ndarray, cover: np.ndarray) -> bool:
         return False
     lit = np.median(outside)
     return bool(lit - np.median(rim) < 0.2 * (lit - np.percentile(light[inward > 0], 10)))
+
+
+def darker_part(picture: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """1 where the light is nearer to the darkest under a mask than to the brightest."""
+    light = blurred(np.log(picture.mean(axis=2) + 0.02), 1)
+    return (light < np.percentile(light[cover >= cover.max() / 2], [10, 90]).mean()).astype(np.float32)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from pacsrnet.inference.locate.extent import apart_from_shade, completed, firmness, is_loose
+from pacsrnet.inference.locate.extent import apart_from_shade, completed, darker_part, firmness, is_loose
 from pacsrnet.inference.locate.segmenter import STEADY, Outline
 from pacsrnet.inference.network import Maps, Network
 from pacsrnet.inference.result import NoticeKind
@@ -89,6 +89,8 @@ class Locator:
         stroke, shade = wide.mask(mask), self._both_ways(wide, [AllShadows()]).shadow
         if (shade * stroke).sum() < 0.1 * stroke.sum():  # Faint shadows are seen only when pointed at.
             shade = self.look(wide, [], ShadowDot.exact(stroke >= stroke.max())).maps.shadow
+        if firmness(shade * stroke) < _VAGUE:  # The brush must work where the network fails.
+            shade = darker_part(wide.picture(self.pixels), stroke)
         if not 0.05 < (shade * stroke).sum() / stroke.sum() < 0.8:
             return exact
         return self._close(wide, ramp(shade, 0.15, 0.7) * stroke, 1) or exact

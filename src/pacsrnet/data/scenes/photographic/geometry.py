@@ -172,8 +172,7 @@ def _dapple(rng: np.random.Generator, side: int) -> np.ndarray:
 
 def _around_window(rng: np.random.Generator, side: int) -> np.ndarray:
     """The shade outside a slanted patch of light."""
-    corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ rng.normal(0.35 * np.eye(2), 0.1) + rng.normal(
-        0.48, 0.1, 2
-    )
+    axes, centre = rng.normal(0.35 * np.eye(2), 0.1), rng.normal(0.48, 0.1, 2)
+    corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ axes + centre
     shade = cv2.fillConvexPoly(np.full((side, side), 255, np.uint8), (corners * side).astype(np.int32), [0])
     return cv2.GaussianBlur(shade, (0, 0), rng.uniform(0.002, 0.012) * side)

@@ -7,20 +7,12 @@ import cv2
 import numpy as np
 
 from pacsrnet.data.framing import smooth_field
+from pacsrnet.data.scenes import surfaces
 from pacsrnet.data.scenes.subjects import paint
-from pacsrnet.data.scenes.surfaces import (
-    SIDE,
-    Assets,
-    backdrop,
-    log_uniform,
-    noise,
-    one_of,
-    plain,
-    sometimes,
-    square_photo,
-)
+from pacsrnet.data.scenes.surfaces import SIDE, Assets, log_uniform, noise, one_of, sometimes, square_photo
 
-Dress = Callable[[np.random.Generator, Assets, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Scenery = tuple[np.ndarray, np.ndarray]
+Dress = Callable[[np.random.Generator, Assets, np.ndarray, np.ndarray, np.ndarray], Scenery]
 """From a view's ground, its wall, and how much of each pixel the wall covers, to a new ground and wall."""
 _GENERATED = 128
 """How many textures, and how many backdrops, stand in for the user's."""
@@ -40,12 +32,12 @@ def _generated_texture(number: int) -> np.ndarray:
         joints = cv2.morphologyEx(cells.astype(np.float32), cv2.MORPH_GRADIENT, np.ones((2, 2))) > 0
         tones = rng.normal(1, rng.uniform(0, 0.12), cells.max() + 1)
         relief = relief * tones[cells] * (1 - rng.uniform(0.15, 0.6) * joints)
-    return (plain(rng) * (0.8 * relief[..., None])).clip(0, 255).astype(np.uint8)
+    return (surfaces.plain(rng) * (0.8 * relief[..., None])).clip(0, 255).astype(np.uint8)
 
 
 @lru_cache(maxsize=_GENERATED)
 def _generated_backdrop(number: int) -> np.ndarray:
-    return backdrop(np.random.default_rng((number, 0xBAC)), (), distance=5)[::-1].copy()
+    return surfaces.backdrop(np.random.default_rng((number, 0xBAC)), (), distance=5)[::-1].copy()
 
 
 def _laid(rng: np.random.Generator, picture: np.ndarray, span: float, size: int, flat: bool) -> np.ndarray:
@@ -104,9 +96,8 @@ def _ground(rng: np.random.Generator, assets: Assets, size: int) -> np.ndarray:
 
 def _paper(rng: np.random.Generator, size: int) -> np.ndarray:
     """Paper, paint or cloth: one colour, most often white, and now and then with folds."""
-    colour = (
-        rng.uniform(0.75, 1) * rng.uniform(0.95, 1, 3) if rng.random() < 0.55 else 0.15 + 0.8 * np.array(paint(rng))
-    )
+    white = rng.random() < 0.55
+    colour = rng.uniform(0.75, 1) * rng.uniform(0.95, 1, 3) if white else 0.15 + 0.8 * np.array(paint(rng))
     folds = np.abs(cv2.resize(smooth_field(rng, 5, size)[: rng.integers(size // 5, size)], (size, size)))
     relief = 1 - sometimes(rng, 0.3, 0, 0.15) * np.exp(-4 * folds) + noise(rng, size) * (0.02 * rng.random() ** 2)
     return (255 * relief[..., None] * colour).clip(0, 255).astype(np.uint8)
@@ -125,9 +116,7 @@ def _over(top: np.ndarray, under: np.ndarray, depth: np.ndarray, cover: float = 
     return cv2.blendLinear(top, under, weight, 1 - weight)
 
 
-def table(
-    rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, wall: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def table(rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, _: np.ndarray) -> Scenery:
     """Seamless paper, a cloth or a table top, often with a plate or a napkin."""
     size = len(ground)
     ground = _paper(rng, size) if rng.random() < 0.55 else material(rng, assets, size)
@@ -146,9 +135,7 @@ def table(
     return ground, behind
 
 
-def room(
-    rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, wall: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def room(rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, wall: np.ndarray) -> Scenery:
     """A bare wall, often with a skirting board, and a floor that may be too dark to show a shadow."""
     size = len(ground)
     if (choice := rng.random()) < 0.85:
@@ -159,9 +146,7 @@ def room(
     return cv2.convertScaleAbs(ground, alpha=1 - sometimes(rng, 0.3, 0.3, 0.8)), behind
 
 
-def road(
-    rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, wall: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def road(rng: np.random.Generator, assets: Assets, ground: np.ndarray, behind: np.ndarray, wall: np.ndarray) -> Scenery:
     """Often a kerb and painted lines, near the middle of the view, where the shadows are."""
     size = len(ground)
     across, along = _slanted(rng, size, rng.uniform(1, 4))

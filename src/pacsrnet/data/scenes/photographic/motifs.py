@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,6 +44,10 @@ def _indoors(rng: np.random.Generator) -> Look:
     }
 
 
+def _in_or_out(rng: np.random.Generator) -> Look:
+    return _indoors(rng) if rng.random() < 0.5 else {}
+
+
 def _crushed(rng: np.random.Generator) -> Look:
     """Each colour reaches black at a level of its own, so what is left of a shadow has another hue than its ground."""
     black = rng.uniform(-0.16, 0.02) + rng.normal(0, 0.02, 3)
@@ -54,36 +59,21 @@ def _dim(rng: np.random.Generator) -> Look:
     return {"gain": gain, "ground_drift": rng.uniform(0.05, 0.3), "flare": 0, "black": rng.uniform(-0.02, 0.04)}
 
 
-_TABLE_THINGS = (*[vessel] * 5, utensil, utensil, lattice, lattice, lump, lump, box, animal)
+_world = partial(replace, PHOTOGRAPHIC)
+_THINGS = (*[vessel] * 5, utensil, utensil, lattice, lattice, lump, lump, box, animal)
 _TRAFFIC = (*ANY, *[vehicle] * 4, flyer, flyer)
-STREET = Motif(cut_rate=0, together_rate=0)
+_TABLE = _world(pitch=(12, 88), subject_height=(0.28, 0.5), wall_rate=0.15, kinds=_THINGS, jump=(0, 0))
+_LAMPS = Lighting(wide_rate=0.4, second_rate=0.3, penumbra=20, fading=0.35, horizon=0.35)
+_WALL = _world(pitch=(0, 30), sun=(8, 45), wall_rate=1, wall_gap=(0.15, 1.3), wall_sun=(3, 32))
+_EVENING = _world(pitch=(6, 50), subject_height=(0.15, 0.3), sun=(9, 26), wall_rate=0.1, jump=(0.2, 0.15))
 MOTIFS = {
-    "street": STREET,
-    "table": Motif(
-        replace(
-            PHOTOGRAPHIC, pitch=(12, 88), subject_height=(0.28, 0.5), wall_rate=0.15, kinds=_TABLE_THINGS, jump=(0, 0)
-        ),
-        Lighting(wide_rate=0.4, second_rate=0.3, penumbra=20, fading=0.35, horizon=0.35),
-        table,
-        _indoors,
-        window_rate=0.05,
-    ),
-    "wall": Motif(
-        replace(PHOTOGRAPHIC, pitch=(0, 30), sun=(8, 45), wall_rate=1, wall_gap=(0.15, 1.3), wall_sun=(3, 32)),
-        Lighting(wide_rate=0.15, penumbra=14),
-        room,
-        lambda rng: _indoors(rng) if rng.random() < 0.5 else {},
-        window_rate=0.25,
-    ),
-    "air": Motif(replace(PHOTOGRAPHIC, pitch=(3, 45), kinds=(*ANY, *[person] * 4, flyer), jump=(0.7, 0.8)), dress=road),
-    "long": Motif(
-        replace(PHOTOGRAPHIC, pitch=(6, 50), subject_height=(0.15, 0.3), sun=(9, 26), wall_rate=0.1, jump=(0.2, 0.15)),
-        Lighting(wide_rate=0.05, penumbra=12, fading=0.5),
-        road,
-        together_rate=0.65,
-    ),
-    "cut": Motif(replace(PHOTOGRAPHIC, subject_height=(0.25, 0.45), kinds=(*_TRAFFIC, vessel)), dress=road, cut_rate=1),
-    "black": Motif(replace(PHOTOGRAPHIC, sun=(25, 85), kinds=_TRAFFIC), Lighting(0, 0, 5), road, _crushed),
+    "street": Motif(cut_rate=0, together_rate=0),
+    "table": Motif(_TABLE, _LAMPS, table, _indoors, window_rate=0.05),
+    "wall": Motif(_WALL, Lighting(wide_rate=0.15, penumbra=14), room, _in_or_out, window_rate=0.25),
+    "air": Motif(_world(pitch=(3, 45), kinds=(*ANY, *[person] * 4, flyer), jump=(0.7, 0.8)), dress=road),
+    "long": Motif(_EVENING, Lighting(wide_rate=0.05, penumbra=12, fading=0.5), road, together_rate=0.65),
+    "cut": Motif(_world(subject_height=(0.25, 0.45), kinds=(*_TRAFFIC, vessel)), dress=road, cut_rate=1),
+    "black": Motif(_world(sun=(25, 85), kinds=_TRAFFIC), Lighting(0, 0, penumbra=5), road, _crushed),
     "dim": Motif(look=_dim),
 }
 
@@ -91,4 +81,4 @@ MOTIFS = {
 def random_motif(rng: np.random.Generator, mix: Mapping[str, float]) -> Motif:
     """By the relative frequencies in `mix`, whatever their order. Without any, a street."""
     odds = np.array([mix.get(name, 0) for name in MOTIFS])
-    return list(MOTIFS.values())[rng.choice(len(odds), p=odds / odds.sum())] if mix else STREET
+    return list(MOTIFS.values())[rng.choice(len(odds), p=odds / odds.sum())] if mix else MOTIFS["street"]

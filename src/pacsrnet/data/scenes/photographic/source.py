@@ -125,10 +125,8 @@ class PhotographicScenes:
     kinds = TRAINABLE_KINDS
 
     def draw(self, index: int, kind: str, idle: bool, rng: np.random.Generator) -> Unlit:
-        config, scenes = self.config, self.config.scenes
-        geometry, subjects = training_geometry(
-            self.seed, index // scenes.repeats, 2 * config.size, self.assets, **scenes.mix
-        )
+        config, number = self.config, index // self.config.scenes.repeats
+        geometry, subjects = training_geometry(self.seed, number, 2 * config.size, self.assets, **config.scenes.mix)
         chosen, frame = rng.permutation(subjects)[: 2 if kind == "several" else 1].tolist(), Frame()
         if config.zoom:
             covered = np.max([geometry.bodies[n] for n in chosen], axis=0) >= 128
