@@ -149,10 +149,10 @@ class Segmenter:
         output = self.model(image_embeddings=embedding, input_points=clicks[None, None], multimask_output=True)
         answers, scores = [], output.iou_scores[0, 0].tolist()
         for logits, score in zip(output.pred_masks[0, 0].float().cpu().numpy(), scores, strict=True):
-            stability, unsure = float((logits > 1).sum() / max(1, (logits > -1).sum())), logits.clip(-4, 4)
-            logits = blurred(unsure, 1.3) + (logits - unsure) / 4  # Where it is unsure, its grid shows as steps.
-            own = distance_to(pieces_under(distance_to(logits > 0) < 1.5, points)) < 1.5
-            answers.append(Outline(view, np.where(own, logits, np.minimum(logits, -4)), score, stability))
+            stability = float((logits > 1).sum() / max(1, (logits > -1).sum()))
+            smooth = (blurred(logits.clip(-4, 4), 1.3) + logits / 4).clip(logits - 1.5, logits + 1.5)  # Hides its grid.
+            own = distance_to(pieces_under(distance_to(smooth > 0) < 1.5, points)) < 1.5
+            answers.append(Outline(view, np.where(own, smooth, np.minimum(smooth, -4)), score, stability))
         return answers
 
 
