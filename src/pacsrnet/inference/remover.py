@@ -26,7 +26,7 @@ from pacsrnet.pictures.photo import Photo
 from pacsrnet.pictures.regions import Place, place_of
 from pacsrnet.prompts.kinds import KINDS, Dot, Keep, MaskPrompt, Prompt, ShadowDot, ShadowMask, Stroke, SubjectMask
 
-_DOUBTFUL = 0.58
+_DOUBTFUL = 0.5
 """A result of less confidence gets a notice."""
 
 

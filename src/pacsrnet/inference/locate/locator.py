@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from pacsrnet.inference.locate.extent import apart_from_shade, completed, darker_part, firmness, is_loose
-from pacsrnet.inference.locate.segmenter import STEADY, Outline
+from pacsrnet.inference.locate.segmenter import Outline
 from pacsrnet.inference.network import Maps, Network
 from pacsrnet.inference.result import NoticeKind
 from pacsrnet.inference.settings import Settings
@@ -24,7 +24,7 @@ _AROUND_BOTH = 0.35
 _FIRM = 0.8
 """A shadow this firm after two looks gets no more, unless its subject was given exactly."""
 _VAGUE = 0.12
-"""A shadow that no number of looks makes this firm is more likely some dark thing, unless its subject is sure."""
+"""A shadow that no number of looks makes this firm is more likely some dark thing, so a click leaves it."""
 _SHADOW_AREAS = (72**2, 54**2)
 """A larger shadow under a dot is also looked at from where it covers these numbers of pixels."""
 _BRUSH_VIEW = 192
@@ -145,8 +145,7 @@ class Locator:
             maps = _mean([Look(view, maps)], near).maps
             close = self.look(near, [], ShadowDot.exact(maps.shadow >= min(0.5, maps.shadow.max()))).maps
             view, maps = near, Maps(*(2 * np.array(maps) + close) / 3)
-        steady = prompt.stability >= STEADY if isinstance(prompt, Outline) else isinstance(prompt, SubjectMask)
-        if max(confidence, firmness(maps.shadow)) < _VAGUE and not steady:
+        if max(confidence, firmness(maps.shadow)) < _VAGUE and not isinstance(prompt, SubjectMask):
             return None
         mask = completed(maps) if self.settings.complete else maps.shadow * shadow_area(maps.shadow)
         own, belief = prompt.moved(view), sure.view.carried(sure.maps.shadow, view)

@@ -21,8 +21,6 @@ from pacsrnet.prompts.kinds import Line, SubjectMask
 log = logging.getLogger(__name__)
 
 NAME = "facebook/sam2.1-hiera-tiny"
-STEADY = 0.85
-"""The stability of an answer that needs no second opinion."""
 _FILES = ("config.json", "model.safetensors")
 _SIDE = 1024
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)

@@ -7,13 +7,13 @@ import numpy as np
 
 from pacsrnet.inference.locate.extent import firmness
 from pacsrnet.inference.locate.locator import Locator, Look
-from pacsrnet.inference.locate.segmenter import STEADY, Ask, Outline
+from pacsrnet.inference.locate.segmenter import Ask, Outline
 from pacsrnet.inference.result import NoticeKind
 from pacsrnet.pictures.regions import distance_to, is_background
 from pacsrnet.prompts.kinds import Add, AllShadows, Stroke
 
 _SURE = 0.85
-"""A shadow this firm needs no second opinion."""
+"""An answer this stable, whose shadow is this firm, needs no second opinion."""
 _FLAT = 5
 """A paving slab has one colour, and its neighbours have it too, within this distance in Lab."""
 
@@ -46,7 +46,7 @@ def select(ask: Ask, locator: Locator, stroke: Stroke) -> Selection:
         return max(looks, key=merit)
 
     best = best_with(largest)
-    if best.stability < STEADY or firmness(looks[best].maps.shadow) < _SURE:
+    if min(best.stability, firmness(looks[best].maps.shadow)) < _SURE:
         best = best_with(ask(np.concatenate([points, best.spine()]))[0], *smaller[:1])
     view, maps = looks[best]
     if firmness(maps.shadow) < 0.7 and maps.shadow.max() > 0.5:  # A vague shadow may be a dark part of the subject.
