@@ -14,6 +14,7 @@ from pacsrnet.data.config import DataConfig, ScenesConfig
 from pacsrnet.data.sample import Sample, shuffled_index
 from pacsrnet.data.stream import Shuffled, TrainingStream
 from pacsrnet.data.training_data import TrainingData
+from pacsrnet.pictures.regions import distance_to
 from pacsrnet.prompts.encode import encode
 from pacsrnet.prompts.kinds import TRAINABLE_KINDS, Dot
 
@@ -68,7 +69,8 @@ def test_loose_masks_are_as_loose_as_they_say():
     sample, given = Sample("", lit, lit, shadow, (shadow,)), {"prompts": {"dot": 1}, "true_mask_rate": 1}
     shadow = torch.tensor(shadow)
     for brush in streamed(sample, 20, brush_rate=1, **given).given_mask[:, 0] >= 0.5:
-        assert brush[shadow].all() and 1.05 < brush.sum() / shadow.sum() < 2.8
+        assert brush[shadow].all() and brush.sum() > 1.05 * shadow.sum()
+        assert distance_to(shadow.numpy())[brush.numpy()].max() < 0.15 * 64 + 14
     for trace in streamed(sample, 20, mask_error_rate=1, **given).given_mask[:, 0] >= 0.5:
         assert 0.8 < (trace & shadow).sum() / (trace | shadow).sum() <= 1
 
