@@ -37,7 +37,7 @@ def apart_from_shade(picture: np.ndarray, mask: np.ndarray, belief: np.ndarray, 
 
 def is_loose(picture: np.ndarray, cover: np.ndarray) -> bool:
     """Whether a mask's border runs over lit ground: the light hardly steps there, though it is darker further in."""
-    light, inward, outward = np.log(picture.mean(axis=2) + 0.02), distance_to(cover < 0.5), distance_to(cover >= 0.5)
+    light, inward, outward = _light(picture), distance_to(cover < 0.5), distance_to(cover >= 0.5)
     rim, outside = (light[(each > 0) & (each <= max(2, inward.max() / 4))] for each in (inward, outward))
     if not (rim.size and outside.size):
         return False
@@ -47,5 +47,9 @@ def is_loose(picture: np.ndarray, cover: np.ndarray) -> bool:
 
 def darker_part(picture: np.ndarray, cover: np.ndarray) -> np.ndarray:
     """1 where the light is nearer to the darkest under a mask than to the brightest."""
-    light = blurred(np.log(picture.mean(axis=2) + 0.02), 1)
+    light = blurred(_light(picture), 1)
     return (light < np.percentile(light[cover >= cover.max() / 2], [10, 90]).mean()).astype(np.float32)
+
+
+def _light(picture: np.ndarray) -> np.ndarray:
+    return np.log(picture.mean(axis=2) + 0.02)

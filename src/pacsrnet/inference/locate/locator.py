@@ -148,10 +148,10 @@ class Locator:
         if max(confidence, firmness(maps.shadow)) < _VAGUE and not isinstance(prompt, SubjectMask):
             return None
         mask = completed(maps) if self.settings.complete else maps.shadow * shadow_area(maps.shadow)
-        own, belief = prompt.moved(view), sure.view.carried(sure.maps.shadow, view)
+        own = prompt.moved(view)
         body = np.asarray(own.mask) if isinstance(own, SubjectMask) else maps.subject >= 0.5
         if further and self.settings.complete:
-            mask = mask * apart_from_shade(view.picture(self.pixels), mask, belief, body)
+            mask *= apart_from_shade(view.picture(self.pixels), mask, sure.view.carried(sure.maps.shadow, view), body)
         mask = mask * ~body
         if isinstance(prompt, Outline):  # It may lack a dark shoe or tyre, which the network knows for a part of it.
             mask *= ramp(maps.subject, 0.5, 0.25)
